@@ -21,7 +21,7 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from amean.commands.choices import DEFAULT_PRETRAINED
+from amean.commands.auto_config import DEFAULT_PRETRAINED
 from amean.data.images import decode_image
 from amean.hardware import choose_hardware, reuse_memory
 from amean.networks.build import get_stored_size
@@ -57,7 +57,7 @@ def measure_extraction(files: list[Path]) -> dict[str, float]:
 
 
 def measure_cached_run(root: Path, files: list[Path], *, with_labels: bool) -> float:
-    """CPU seconds of `adapt`. It needs the features that `benchmarks.trust` has cached."""
+    """CPU seconds of `adapt`. It needs the features that `benchmarks.adapt_accuracy` has cached."""
     files = [file for file in files if not file.is_relative_to(root / "aid")]
     before = os.times()
     with TemporaryDirectory() as directory:

@@ -1,4 +1,4 @@
-"""Refit the frozen calibration to the cached outcomes of `benchmarks.trust`.
+"""Refit the frozen calibration to the cached outcomes of `benchmarks.adapt_accuracy`.
 
     python -m benchmarks.calibration
 
@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 from amean.uncertainty.calibration import FROZEN_CALIBRATION
 from amean.uncertainty.estimator import EVIDENCE_NAMES
-from benchmarks.trust import FILE, compute_calibration_error, get_outcome_path
-from benchmarks.trust_tasks import SUBSETS
+from benchmarks.adapt_accuracy import FILE, compute_calibration_error, get_outcome_path
+from benchmarks.adapt_tasks import SUBSETS
 
 _NAMES = [name for name in FROZEN_CALIBRATION if name != "intercept"]
 

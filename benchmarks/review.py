@@ -4,7 +4,7 @@
 
 It appends to `reports/review_NAME.csv`, and skips the rows that those files have. Labels come from
 the benchmarks' own, and only the images that were not labelled are scored. `labels` starts from the
-runs of `benchmarks.trust`, so run that first.
+runs of `benchmarks.adapt_accuracy`, so run that first.
 """
 
 import argparse
@@ -19,8 +19,14 @@ from amean.hardware import reuse_memory
 from amean.inference.predictions import Prediction
 from amean.uncertainty.drift import DriftDetector
 from amean.uncertainty.estimator import Outputs
-from benchmarks.trust import append_row, fit_default, get_outcome_path, read_finished, run_adapt
-from benchmarks.trust_tasks import DOMAINS, Samples, build_task, load_samples
+from benchmarks.adapt_accuracy import (
+    append_row,
+    fit_default,
+    get_outcome_path,
+    read_finished,
+    run_adapt,
+)
+from benchmarks.adapt_tasks import DOMAINS, Samples, build_task, load_samples
 
 REPORTS = Path("reports")
 DRAW_COUNT = 5

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from amean.commands.choices import DEFAULT_PRETRAINED
+from amean.commands.auto_config import DEFAULT_PRETRAINED
 from amean.data.image_set import compute_pixel_digest
 from amean.data.images import decode_image
 from amean.hardware import choose_hardware

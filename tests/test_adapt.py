@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import amean
 from amean.cli import app
-from amean.commands.choices import choose_backbone, choose_schedule
+from amean.commands.auto_config import choose_backbone, choose_schedule
 from amean.config.settings import Recipe
 from amean.errors import AmeanError, ConfigError, DataError, DivergedError
 from tests.helpers import CLASSES, CPU, TINY, read_csv, run_command, save_image

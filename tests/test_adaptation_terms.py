@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from amean.losses.mmd import gram, joint_mmd, mmd, multi_kernel
+from amean.losses.mmd import compute_gram_matrix, joint_mmd, mmd, multi_kernel
 from amean.losses.prediction import class_confusion
 from amean.training.loop import train
 from amean.training.run_config import build_run_config
@@ -68,7 +68,10 @@ def test_the_target_changes_a_network_without_batch_norm(method):
 @pytest.mark.parametrize(
     ("method", "compute_statistic"),
     [
-        ("dan", lambda features, logits: mmd(multi_kernel(gram(features)), "biased")),
+        (
+            "dan",
+            lambda features, logits: mmd(multi_kernel(compute_gram_matrix(features)), "biased"),
+        ),
         ("jan", lambda features, logits: joint_mmd(features, logits.softmax(1))),
         ("mcc", lambda features, logits: class_confusion(logits[48:], 2.5)),
     ],

@@ -69,10 +69,12 @@ def test_k_auto_counts_the_backgrounds(method):
 
 
 @given(st.integers(1, 7), st.booleans(), st.booleans())
-def test_heavy_distortion_keeps_the_shape_and_leaves_its_input(count, keep_colour, crowded):
+def test_heavy_distortion_keeps_the_shape_and_leaves_its_input(count, keep_colour, add_distractors):
     images = torch.randint(256, (count, 32, 32, 3), dtype=torch.uint8)
     before = images.clone()
-    changed = apply_strong_augmentation(images, keep_colour=keep_colour, crowded=crowded)
+    changed = apply_strong_augmentation(
+        images, keep_colour=keep_colour, add_distractors=add_distractors
+    )
     assert (changed.shape, bool(changed.isfinite().all())) == (images.shape, True)
     assert torch.equal(images, before)
 

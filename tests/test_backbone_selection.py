@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import amean
+from amean.commands.auto_config import QUICKNET, choose_size
 from amean.commands.backbone_selection import (
     evaluate_probe,
     evaluate_quicknet,
     prefers_pretrained,
     split_source,
 )
-from amean.commands.choices import QUICKNET, choose_size
 from amean.config.settings import Backbone
 from amean.data.image_set import ImageSet
 from amean.data.images import decode_image
@@ -65,7 +65,7 @@ def get_selection(out="out", **options):
 def stub_backbone(tiny_weights, monkeypatch):
     """An untrained ResNet as the pretrained backbone."""
     backbone = Backbone(TINY, "frozen", str(tiny_weights))
-    monkeypatch.setattr("amean.commands.choices.DEFAULT_PRETRAINED", backbone)
+    monkeypatch.setattr("amean.commands.auto_config.DEFAULT_PRETRAINED", backbone)
     monkeypatch.setattr("amean.commands.backbone_selection.SMALL_IMAGE_PROBE", backbone)
     return backbone
 
@@ -181,7 +181,7 @@ def test_the_split_ignores_order_and_copies_and_has_each_class_on_both_sides(siz
     ) == len(classes)
 
 
-def test_held_out_images_are_not_learnt_by_heart(stub_backbone):
+def test_validation_split_is_disjoint(stub_backbone):
     pixels = np.random.default_rng(0).integers(256, size=(90, 32, 32, 3), dtype=np.uint8)
     images = ImageSet(pixels, np.arange(90).astype("S32"))
     source = SimpleNamespace(indices=np.arange(90), labels="abc" * 30)

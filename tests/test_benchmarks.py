@@ -162,7 +162,7 @@ def test_digits_mini_mnist_and_mnist_m_are_disjoint(monkeypatch):
 
     monkeypatch.setattr("sklearn.datasets.load_sample_images", Photos)
     rng = np.random.default_rng(0)
-    mnist, blended = (digits_mini.MAKERS[name](rng)[0] for name in ("mnist", "mnist_m"))
+    mnist, blended = (digits_mini.DOMAIN_BUILDERS[name](rng)[0] for name in ("mnist", "mnist_m"))
     foreground = blended[..., 0].astype(int)
     assert (blended[..., 1] == 255 - foreground).all()
     assert (blended[..., 2] == abs(100 - foreground)).all()

@@ -14,7 +14,7 @@ from amean.losses.domain import (
     compute_sigmoid_ramp,
     domain_loss,
 )
-from amean.losses.mmd import gram, joint_mmd, mmd, multi_kernel, tensor_mmd
+from amean.losses.mmd import compute_gram_matrix, joint_mmd, mmd, multi_kernel, tensor_mmd
 from amean.losses.prediction import (
     certainty_weights,
     class_confusion,
@@ -112,14 +112,15 @@ def test_schedules():
 )
 def test_mmd_estimators(estimator, of_equal_sets, scale):
     separated, equal = (
-        multi_kernel(gram(scale * make_column(*v))) for v in ((0, 0, 1, 1), (0, 1, 0, 1))
+        multi_kernel(compute_gram_matrix(scale * make_column(*v)))
+        for v in ((0, 0, 1, 1), (0, 1, 0, 1))
     )
     assert mmd(separated, estimator) == approx(7.1299, abs=1e-3)
     assert mmd(equal, estimator) == approx(of_equal_sets, abs=1e-3)
 
 
 def test_mmd_of_identical_points_is_zero():
-    assert mmd(multi_kernel(gram(torch.ones(4, 3)))) == 0
+    assert mmd(multi_kernel(compute_gram_matrix(torch.ones(4, 3)))) == 0
 
 
 def test_joint_mmd():
@@ -132,7 +133,7 @@ def test_joint_mmd():
 def test_tensor_mmd_is_the_mmd_of_outer_products(seed):
     f, g = sample_normal(seed, 8, 5), sample_normal(seed + 1, 8, 3)
     products = (f[:, :, None] * g[:, None, :]).flatten(1)
-    assert tensor_mmd(f, g) == approx(mmd(multi_kernel(gram(products))))
+    assert tensor_mmd(f, g) == approx(mmd(multi_kernel(compute_gram_matrix(products))))
     assert tensor_mmd(torch.cat([f, -f]), torch.cat([g, -g]), "biased") == approx(0, abs=1e-9)
 
 
@@ -205,5 +206,5 @@ def test_label_free_scores_reward_balance_and_not_collapse():
         (0, 0.5), abs=1e-6
     )
     assert scores.information(torch.zeros(20, 4)) == approx(0, abs=1e-6)
-    assert scores.agreement(scores.clusters(features, 4), confident) == approx(1)
-    assert scores.agreement(scores.clusters(features, 4), collapsed) == 0
+    assert scores.agreement(scores.compute_cluster_ids(features, 4), confident) == approx(1)
+    assert scores.agreement(scores.compute_cluster_ids(features, 4), collapsed) == 0

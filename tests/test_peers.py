@@ -8,7 +8,7 @@ from skada.deep.losses import _maximum_mean_discrepancy, dan_loss
 from sklearn.metrics.pairwise import rbf_kernel
 
 from amean.losses.domain import domain_loss
-from amean.losses.mmd import gram, mmd, multi_kernel
+from amean.losses.mmd import compute_gram_matrix, mmd, multi_kernel
 
 
 def test_revgrad_loss_and_gradient():
@@ -31,7 +31,9 @@ def test_dan_loss():
         return torch.tensor(sum(rbf_kernel(a, b, 2**j / bandwidth) for j in range(-2, 3)))
 
     expected = _maximum_mean_discrepancy(source, target, kernel)
-    assert mmd(multi_kernel(gram(features)), "biased") == pytest.approx(expected.item())
+    assert mmd(multi_kernel(compute_gram_matrix(features)), "biased") == pytest.approx(
+        expected.item()
+    )
 
     source, target = source.float(), target.float()
     skada_kernel = (-torch.cdist(features, features) / 2).exp()

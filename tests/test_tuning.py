@@ -206,7 +206,9 @@ def test_a_study_opens_in_the_dashboard(domains, in_process):
 
 
 def test_adapt_uses_a_study_of_plain_directories(domains, in_process, tiny_weights, monkeypatch):
-    monkeypatch.setattr("amean.commands.choices.choose_schedule", lambda *_: {"train.steps": 20})
+    monkeypatch.setattr(
+        "amean.commands.auto_config.choose_schedule", lambda *_: {"train.steps": 20}
+    )
     source, target = str(domains / "black"), str(domains / "red")
     options = ["--backbone", TINY, "--weights", str(tiny_weights), "--objective", "reference"]
     arguments = ["tune", source, target, "--trials", "2", "--study", "mine", *options]

@@ -79,7 +79,7 @@ def test_a_hub_name_of_a_timm_model_is_rebuilt_offline(state_dict):
     save_file(state_dict, "tiny.safetensors")
     backbone = Backbone(f"hf-hub:timm/{TINY}.r160_in1k", "frozen", "tiny.safetensors")
     validate_backbone(backbone)
-    assert load_pretrained(backbone, with_weights=False).width == 96
+    assert load_pretrained(backbone, with_weights=False).feature_dim == 96
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from amean.commands import choices, output
+from amean.commands import auto_config, output
 from amean.commands.backbone_selection import select_backbone
 from amean.commands.checkpoint_directory import open_checkpoint_directory
 from amean.commands.class_descriptions import ClassDescriptions, load_class_descriptions
@@ -124,7 +124,7 @@ def adapt(
 
         def decode_for(backbone: Backbone) -> Inputs:
             image_sources = [*listings.source.image_sources, *listings.target.image_sources]
-            image_size = choices.choose_size(backbone, image_sources)
+            image_size = auto_config.choose_size(backbone, image_sources)
             array_file = temporary_directory / f"{backbone.mode}.npy"
             return decode_inputs(listings, image_size, array_file, skip_unreadable)
 
@@ -135,10 +135,10 @@ def adapt(
             inputs = inputs if selected == request.backbone else decode_for(selected)
             inputs.notes.extend(trial_notes)
         source_size = len(inputs.source.indices)
-        schedule = choices.choose_schedule(Recipe(selected.family), source_size, hardware)
+        schedule = auto_config.choose_schedule(Recipe(selected.family), source_size, hardware)
         config = request.build_config(selected, schedule)
         adapts = config.method not in ("source_only", "zero_shot")
-        if adapts and (reason := choices.check_target_size(inputs)):
+        if adapts and (reason := auto_config.check_target_size(inputs)):
             inputs.notes.append(reason)
             config = build_baseline_config(config)
         console.print(

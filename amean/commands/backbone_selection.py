@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from amean import __version__
-from amean.commands import choices
-from amean.commands.choices import QUICKNET
+from amean.commands import auto_config
+from amean.commands.auto_config import QUICKNET
 from amean.commands.inputs import Inputs
 from amean.config.settings import Backbone
 from amean.data.image_set import ImageSet
@@ -105,7 +105,7 @@ def select_backbone(inputs: Inputs, default: Backbone, hardware: Hardware) -> Ba
             return BackboneSelection(default, [])
         quicknet_correct = run_quicknet(_MAX_STEPS)
     pretrained = prefers_pretrained(quicknet_correct, probe_correct, total, is_small=is_small)
-    selected = choices.DEFAULT_PRETRAINED if pretrained else QUICKNET
+    selected = auto_config.DEFAULT_PRETRAINED if pretrained else QUICKNET
     note = (
         f"Chose {selected.label}: in a short trial, quicknet classified "
         f"{quicknet_correct / total:.0%} of {total} held-out source images, and pretrained "
@@ -129,8 +129,8 @@ def split_source(inputs: Inputs) -> Split | None:
     """Distinct images, ordered by digest. None unless two classes have three images each."""
     source = inputs.source
     members = defaultdict(list)
-    for position in np.unique(inputs.images.digests[source.indices], return_index=True)[1]:
-        members[source.labels[position]].append(source.indices[position])
+    for row in np.unique(inputs.images.digests[source.indices], return_index=True)[1]:
+        members[source.labels[row]].append(source.indices[row])
     classes = [indices for indices in members.values() if len(indices) >= 3][:_MAX_CLASS_COUNT]
     if len(classes) < 2:
         return None

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from amean.commands import collapse_detection
-from amean.commands.choices import MIN_TARGET_SIZE
+from amean.commands.auto_config import MIN_TARGET_SIZE
 from amean.commands.inputs import Inputs
 from amean.config.settings import Backbone
 from amean.hardware import Hardware
-from amean.inference.model import Model, describe_model
+from amean.inference.model import Model, build_model_metadata
 from amean.networks.feature_cache import build_frozen_encoder
 from amean.networks.text_embeddings import embed_class_names
 from amean.progress import progress_bar
@@ -161,7 +161,7 @@ class Fitter:
     def _build_model(
         self, config: RunConfig, result: RunResult, baseline: RunResult | None
     ) -> Model:
-        description = describe_model(config, self.data.class_names, self.data.images.size)
+        description = build_model_metadata(config, self.data.class_names, self.data.images.size)
         baseline_network = baseline.network if baseline else None
         model = Model(description, self._encoder, result.network, baseline_network)
         return self.hardware.move_module(model)

@@ -39,7 +39,7 @@ class InputListings(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class DecodedListing:
     """The readable images of one listing, in its order."""
 
     indices: np.ndarray
@@ -53,15 +53,15 @@ class Part:
 @dataclass(frozen=True)
 class Inputs:
     images: ImageSet
-    source: Part
-    target: Part
-    sample: Part | None
+    source: DecodedListing
+    target: DecodedListing
+    sample: DecodedListing | None
     classes: list[str]
     """Sorted: those of the sources and of `train_labels`."""
     skipped: dict[str, str]
     """The reason for each unreadable image."""
     notes: list[str]
-    train_labels: Part | None = None
+    train_labels: DecodedListing | None = None
 
 
 def list_inputs(
@@ -164,11 +164,11 @@ def decode_listings(
     array_file: Path,
     skip_unreadable: bool,
     version: int = DECODER_VERSION,
-) -> tuple[ImageSet, list[Part], dict[str, str]]:
+) -> tuple[ImageSet, list[DecodedListing], dict[str, str]]:
     """Decode each distinct file once, into `array_file`.
 
     Returns:
-        The images, a `Part` per listing, and the reason for each unreadable image. Without
+        The images, each listing's readable ones, and the reason for each unreadable image. Without
         `skip_unreadable`, one `DataError` names all of those.
     """
     index_by_key: dict[Path | int, int] = {}
@@ -176,11 +176,11 @@ def decode_listings(
     descriptions, listing_indices = [], []
     for listing in listings:
         indices = []
-        for position, image_source in enumerate(listing.image_sources):
+        for row, image_source in enumerate(listing.image_sources):
             indices.append(index_by_key.setdefault(get_source_key(image_source), len(index_by_key)))
             if indices[-1] == len(image_sources):
                 image_sources.append(image_source)
-                descriptions.append(listing.describe_image(position))
+                descriptions.append(listing.describe_image(row))
         listing_indices.append(indices)
     required_bytes = len(image_sources) * image_size * image_size * 3
     free_bytes = shutil.disk_usage(array_file.parent).free
@@ -200,12 +200,14 @@ def decode_listings(
     return images, parts, skipped
 
 
-def _select_readable(listing: Listing, indices: list[int], failures: Collection[int]) -> Part:
-    positions = [position for position, index in enumerate(indices) if index not in failures]
+def _select_readable(
+    listing: Listing, indices: list[int], failures: Collection[int]
+) -> DecodedListing:
+    rows = [row for row, index in enumerate(indices) if index not in failures]
     columns = (listing.names, listing.labels, listing.domains)
-    return Part(
-        np.array(indices, dtype=np.int64)[positions],
-        *([column[position] for position in positions] if column else [] for column in columns),
+    return DecodedListing(
+        np.array(indices, dtype=np.int64)[rows],
+        *([column[row] for row in rows] if column else [] for column in columns),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from amean.commands import choices
+from amean.commands import auto_config
 from amean.config.schema import Seed, validate_value
 from amean.config.settings import Backbone
 from amean.data.images import ImageSource
@@ -55,10 +55,10 @@ def resolve_request(
         if backbone is None:
             backbone, frozen = best.backbone, best.frozen if frozen is None else frozen
             weights = weights or (Path(best.weights) if best.weights else None)
-    method = choices.choose_method(method, settings)
+    method = auto_config.choose_method(method, settings)
     if backbone is None and (has_descriptions or method == "zero_shot"):
-        backbone = choices.DEFAULT_PRETRAINED.name
-    selected = choices.choose_backbone(backbone, frozen, weights, source_images)
+        backbone = auto_config.DEFAULT_PRETRAINED.name
+    selected = auto_config.choose_backbone(backbone, frozen, weights, source_images)
     if selected.mode != "scratch" and selected.name not in siglip.IMAGE_SIZES:
         validate_backbone(selected)
     if has_descriptions and not siglip.supports_zero_shot(selected):

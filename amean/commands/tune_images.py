@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from amean.commands import choices
+from amean.commands import auto_config
 from amean.commands.init import get_template_directory
 from amean.commands.inputs import list_inputs
 from amean.commands.temporary_files import open_temporary_directory
@@ -44,10 +44,10 @@ def tune_images(
         console.print(note)
     source_images, target_images = source_listing.image_sources, target_listing.image_sources
     weights = weights and weights.resolve()
-    backbone = choices.choose_backbone(backbone_name, None, weights, source_images)
-    image_size = choices.choose_size(backbone, [*source_images, *target_images])
+    backbone = auto_config.choose_backbone(backbone_name, None, weights, source_images)
+    image_size = auto_config.choose_size(backbone, [*source_images, *target_images])
     hardware = choose_job_hardware(params)
-    schedule = choices.choose_schedule(Recipe(backbone.family), len(source_images), hardware)
+    schedule = auto_config.choose_schedule(Recipe(backbone.family), len(source_images), hardware)
     preset = Preset(
         data=Data(benchmark="folders", image_size=image_size, unlabelled=["target"]),
         grid=[MethodGridSpec(backbone=backbone.label, seeds=[0])],

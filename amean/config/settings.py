@@ -61,10 +61,6 @@ class Recipe:
     """The number of domains in the blend, if the benchmark states it."""
 
     @property
-    def paper(self) -> bool:
-        return self.schedule == "paper"
-
-    @property
     def small(self) -> bool:
         return self.family in SMALL_NETWORKS
 

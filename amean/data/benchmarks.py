@@ -54,7 +54,7 @@ def _list_domain_directories(data_dir: Path) -> list[str]:
 
 BENCHMARKS = {
     "digits_mini": Benchmark(
-        lambda data_dir: list(digits_mini.MAKERS),
+        lambda data_dir: list(digits_mini.DOMAIN_BUILDERS),
         lambda data_dir, name: digits_mini.read_digits_mini(name),
     ),
     "digit_five": Benchmark(

@@ -16,7 +16,7 @@ _FONTS = ("DejaVuS*.ttf", "STIXGeneral*.ttf", "cmr10.ttf", "cmb10.ttf", "cmss10.
 def read_digits_mini(name: str) -> Domain:
     """A fifth of the domain is its test split."""
     rng = np.random.default_rng(0)
-    images, labels = MAKERS[name](rng)
+    images, labels = DOMAIN_BUILDERS[name](rng)
     test, train = np.split(rng.permutation(len(labels)), [len(labels) // 5])
     splits = ((images[indices], labels[indices]) for indices in (train, test))
     return Domain(*(Split(list(x), [str(label) for label in y]) for x, y in splits))
@@ -84,7 +84,7 @@ def _render_fonts(rng: np.random.Generator) -> Digits:
     return np.array(images), labels
 
 
-MAKERS: dict[str, Callable[[np.random.Generator], Digits]] = {
+DOMAIN_BUILDERS: dict[str, Callable[[np.random.Generator], Digits]] = {
     "mnist": _build_mnist,
     "mnist_m": _build_mnist_m,
     "uci": _build_uci,

@@ -75,12 +75,14 @@ def add_random_shading(images: Tensor, max_strength: float) -> Tensor:
 
 
 @use_stored_layout
-def apply_strong_augmentation(images: Tensor, *, keep_colour: bool, crowded: bool) -> Tensor:
+def apply_strong_augmentation(
+    images: Tensor, *, keep_colour: bool, add_distractors: bool
+) -> Tensor:
     if keep_colour:
         return add_random_shading(
             jitter_brightness_contrast(apply_random_blur(apply_random_affine(images))), 0.3
         )
-    if crowded:
+    if add_distractors:
         images[::2] = add_edge_distractors(images[::2])
     images = apply_random_affine(images).contiguous(memory_format=torch.channels_last)
     images[: len(images) // 4 + 1] = apply_random_morphology(images[: len(images) // 4 + 1])

@@ -75,8 +75,6 @@ class Task:
     """Images, or their features under a frozen backbone."""
     source_labels: Tensor
     class_count: int
-    class_names: tuple[str, ...] = ()
-    """By class index. Empty if the classes have no names."""
     target: IndexedDataset
     source_images: IndexedDataset
     """Pixels, served to the host, because they are read at most once."""
@@ -86,8 +84,6 @@ class Task:
     """(N_t,) true sub-targets, set only for the explicit-partition ablation."""
     class_embeddings: Tensor | None = None
     """(C, D) text embeddings of the class names, under a frozen vision-language backbone."""
-    source_domain_ids: Tensor | None = None
-    """(N_s,) index of the source that each labelled sample came from."""
     target_sample_mask: Tensor | None = None
     """(N_s,) whether a labelled sample is a target image passed as a training label."""
 

@@ -26,7 +26,7 @@ from amean.networks.feature_cache import apply_in_batches, build_frozen_encoder
 from amean.training.run_config import RunConfig
 from amean.uncertainty.estimator import Activations, EstimatorSpec, Outputs, UncertaintyEstimator
 
-_MAX_UNSAFE_MARGIN = 0.5
+_NEAR_TIE_MARGIN = 0.5
 """A difference of logits that bf16 rounding could reverse."""
 _MAX_TRAINED_FEATURE_DIM = 1024
 MODEL_FORMAT = 3
@@ -41,7 +41,7 @@ class Preprocessing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Description:
+class ModelMetadata:
     format_version: int
     classes: list[str]
     backbone: str
@@ -56,8 +56,8 @@ class Description:
     """The number of labelled images whose digests the weights file holds."""
 
 
-def describe_model(config: RunConfig, classes: list[str], image_size: int) -> Description:
-    return Description(
+def build_model_metadata(config: RunConfig, classes: list[str], image_size: int) -> ModelMetadata:
+    return ModelMetadata(
         format_version=MODEL_FORMAT,
         classes=classes,
         backbone=config.backbone.label,
@@ -88,7 +88,7 @@ class Model(nn.Module):
 
     def __init__(
         self,
-        description: Description,
+        description: ModelMetadata,
         encoder: nn.Module,
         network: Classifier,
         baseline: Classifier | None = None,
@@ -102,13 +102,15 @@ class Model(nn.Module):
         self.requires_grad_(False).eval()
 
     @classmethod
-    def blank(cls, description: Description, backbone: Backbone, *, pretrained: bool) -> "Model":
+    def build_untrained(
+        cls, description: ModelMetadata, backbone: Backbone, *, pretrained: bool
+    ) -> "Model":
         """The model with untrained networks. `pretrained` loads a frozen backbone's weights."""
         encoder: nn.Module = nn.Identity()
         feature_dim, class_count, spec = 0, len(description.classes), description.uncertainty
         if backbone.mode == "frozen":
             encoder = build_frozen_encoder(backbone, with_weights=pretrained)
-            feature_dim = int(encoder[-1].width)  # type: ignore[arg-type]
+            feature_dim = int(encoder[-1].feature_dim)  # type: ignore[arg-type]
 
         def build_network() -> Classifier:
             return build_classifier(backbone, class_count, feature_dim, with_weights=False)
@@ -134,11 +136,13 @@ class Model(nn.Module):
             values = read_json(directory / "model.json")
             if values["format_version"] > MODEL_FORMAT:
                 raise DataError(f"{directory} was written by a newer amean: upgrade to open it")
-            description = parse_dataclass(Description, values, "model.json")
+            description = parse_dataclass(ModelMetadata, values, "model.json")
             checksum = description.weights_sha256
             if checksum and checksum != compute_file_digest(weights_file):
                 raise ValueError(f"{weights_file} does not match weights_sha256 in model.json")
-            model = cls.blank(description, Backbone.parse(description.backbone), pretrained=False)
+            model = cls.build_untrained(
+                description, Backbone.parse(description.backbone), pretrained=False
+            )
             model.load_state_dict(load_file(weights_file))
         except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError, ConfigError) as e:
             raise DataError(f"the model in {directory} is damaged: {e}") from e
@@ -210,11 +214,14 @@ class Model(nn.Module):
                 neighborhood = self.estimator.find_neighborhood(activations.features)
                 logits = self.estimator.select_logits(activations, neighborhood)
             first, second = logits.topk(2).values.T
-            if (unsafe := first - second < _MAX_UNSAFE_MARGIN).any():
+            if (is_near_tie := first - second < _NEAR_TIE_MARGIN).any():
                 fp32 = Hardware(hardware.device, bf16=False)
-                exact = self.compute_activations(load_images(unsafe.cpu()), fp32)
+                exact = self.compute_activations(load_images(is_near_tie.cpu()), fp32)
                 activations = Activations(
-                    *(a.index_put((unsafe,), b) for a, b in zip(activations, exact, strict=True))
+                    *(
+                        a.index_put((is_near_tie,), b)
+                        for a, b in zip(activations, exact, strict=True)
+                    )
                 )
         return Outputs(*(values.cpu() for values in self.compute_outputs(activations)))
 

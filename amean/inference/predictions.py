@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from amean.inference.model import Description
+from amean.inference.model import ModelMetadata
 from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
 from amean.uncertainty.estimator import Outputs
 
@@ -21,7 +21,7 @@ class Prediction(NamedTuple):
 
 
 def build_predictions(
-    description: Description, names: Sequence[str], outputs: Outputs
+    description: ModelMetadata, names: Sequence[str], outputs: Outputs
 ) -> list[Prediction]:
     """A model without an uncertainty estimator leaves the last three fields None."""
     classes, spec = description.classes, description.uncertainty

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from amean.evaluation.sample import SampleScore, score_sample
-from amean.inference.model import Description, Model
+from amean.inference.model import Model, ModelMetadata
 from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
 from amean.uncertainty.accuracy import AccuracyEstimate, estimate_accuracy
 from amean.uncertainty.drift import Drift
@@ -57,7 +57,7 @@ class Summary:
 
 
 def summarize_outputs(
-    description: Description,
+    description: ModelMetadata,
     outputs: Outputs,
     score: SampleScore | None,
     drift: Drift | None = None,

@@ -8,7 +8,7 @@ from torch import Tensor
 Estimator = Literal["biased", "unbiased", "linear"]
 
 
-def gram(vectors: Tensor) -> Tensor:
+def compute_gram_matrix(vectors: Tensor) -> Tensor:
     """Inner products, outside autocast: distances are small differences of large ones."""
     with torch.autocast(vectors.device.type, enabled=False):
         return vectors @ vectors.T
@@ -43,8 +43,8 @@ def mmd(kernel: Tensor, estimator: Estimator = "unbiased") -> Tensor:
 
 def joint_mmd(features: Tensor, probabilities: Tensor) -> Tensor:
     """The MMD of k(f, f') exp(-|p - p'|^2 / 1.68) (Long et al., 2017)."""
-    agreement = (-squared_distances(gram(probabilities)) / 1.68).exp()
-    return mmd(multi_kernel(gram(features)) * agreement)
+    agreement = (-squared_distances(compute_gram_matrix(probabilities)) / 1.68).exp()
+    return mmd(multi_kernel(compute_gram_matrix(features)) * agreement)
 
 
 def tensor_mmd(features: Tensor, logits: Tensor, estimator: Estimator = "unbiased") -> Tensor:
@@ -52,4 +52,4 @@ def tensor_mmd(features: Tensor, logits: Tensor, estimator: Estimator = "unbiase
 
     They are never formed: the inner product of two of them is <f, f'> <g, g'>.
     """
-    return mmd(multi_kernel(gram(features) * gram(logits)), estimator)
+    return mmd(multi_kernel(compute_gram_matrix(features) * compute_gram_matrix(logits)), estimator)

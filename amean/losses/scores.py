@@ -24,7 +24,7 @@ def nuclear_norm(logits: Tensor) -> float:
     return float(torch.linalg.svdvals(logits.softmax(dim=1)).sum()) / bound
 
 
-def clusters(features: Tensor, count: int) -> Tensor:
+def compute_cluster_ids(features: Tensor, count: int) -> Tensor:
     """Return (N,) k-means cluster IDs of the L2-normalized features."""
     from sklearn.cluster import KMeans
     from threadpoolctl import threadpool_limits

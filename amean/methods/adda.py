@@ -12,7 +12,7 @@ from amean.config.settings import Recipe
 from amean.data.sampling import Batch
 from amean.losses.domain import binary_loss, domain_loss
 from amean.methods.base import Method, Player, Update, compute_class_loss, target_half
-from amean.networks.classifier import Classifier, evaluating
+from amean.networks.classifier import Classifier, use_eval_mode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class Adda(Method[Settings]):
         if not len(batch.target_index):
             yield Update("source", compute_class_loss(batch, self.network(batch.source).logits))
             return
-        with torch.no_grad(), evaluating(self.network):
+        with torch.no_grad(), use_eval_mode(self.network):
             source = self.network.extractor(batch.source)
         features = torch.cat([source, self.target_network.extractor(batch.target)])
         discriminator_loss = domain_loss(self.discriminator(features.detach()))

@@ -35,7 +35,7 @@ class Context:
             return stored
         keep_colour = self.distortion == "shape"
         if self.train.heavy_distortion:
-            return apply_strong_augmentation(stored, keep_colour=keep_colour, crowded=True)
+            return apply_strong_augmentation(stored, keep_colour=keep_colour, add_distractors=True)
         return apply_weak_augmentation(stored, keep_colour=keep_colour)
 
     def apply_consistency_augmentation(self, stored: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ class Context:
             return stored
         start, keep_colour = int(_UNAUGMENTED_FRACTION * len(stored)), self.distortion == "shape"
         augmented = apply_strong_augmentation(
-            stored[start:], keep_colour=keep_colour, crowded=False
+            stored[start:], keep_colour=keep_colour, add_distractors=False
         )
         return torch.cat([stored[:start], augmented])
 

@@ -7,7 +7,7 @@ from amean.config.schema import Fraction, Weight
 from amean.config.settings import Recipe
 from amean.data.sampling import Batch
 from amean.losses.domain import compute_sigmoid_ramp
-from amean.losses.mmd import Estimator, gram, mmd, multi_kernel
+from amean.losses.mmd import Estimator, compute_gram_matrix, mmd, multi_kernel
 from amean.methods.base import AdaptationMethod, Terms
 from amean.networks.classifier import Output
 
@@ -39,7 +39,9 @@ class Dan(AdaptationMethod[Settings]):
             "mmd_logits": (s.logit_weight, output.logits),
         }
         return {
-            name: warmup_factor * weight * mmd(multi_kernel(gram(activations)), s.estimator)
+            name: warmup_factor
+            * weight
+            * mmd(multi_kernel(compute_gram_matrix(activations)), s.estimator)
             for name, (weight, activations) in layers.items()
             if weight
         }

@@ -14,7 +14,7 @@ from amean.data.sampling import Batch
 from amean.losses.domain import compute_linear_warmup
 from amean.methods.base import AdaptationMethod, Player, Terms, Update, target_half
 from amean.networks.average import create_frozen_copy, update_ema
-from amean.networks.classifier import Classifier, Output, evaluating
+from amean.networks.classifier import Classifier, Output, use_eval_mode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class FixMatch(AdaptationMethod[Settings]):
     def losses(self, batch: Batch, output: Output) -> Terms:
         """mean_i [max_c q_ic >= threshold] CE(logits_i, argmax_c q_ic), q on unaugmented images."""
         s, images = self.settings, self.context.task.target.gather_samples(batch.target_index)
-        with torch.no_grad(), evaluating(self.network):
+        with torch.no_grad(), use_eval_mode(self.network):
             logits = self.network(self.network.inputs(images)).logits
         confidence, pseudo_labels = logits.softmax(dim=1).max(dim=1)
         losses = F.cross_entropy(target_half(output.logits), pseudo_labels, reduction="none")

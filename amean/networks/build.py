@@ -49,7 +49,7 @@ def build_classifier(
         inputs, trunk = UnitNorm(), _Scale(feature_dim**0.5)
     else:
         trunk = load_backbone(backbone, with_weights=with_weights)
-        inputs, feature_dim = build_backbone_input(backbone), trunk.width
+        inputs, feature_dim = build_backbone_input(backbone), trunk.feature_dim
     bottleneck = nn.Linear(feature_dim, BOTTLENECK), nn.ReLU()
     head = nn.Sequential(nn.Dropout(), nn.Linear(BOTTLENECK, class_count))
     return Classifier(inputs, nn.Sequential(trunk, *bottleneck), head, BOTTLENECK, class_count)
@@ -64,6 +64,6 @@ def build_linear_classifier(class_count: int, feature_dim: int) -> Classifier:
 def get_stored_size(backbone: Backbone) -> int:
     """The image size to decode at: the input size, plus a crop margin when fine-tuning."""
     if backbone.mode == "scratch":
-        return small.SIDE
+        return small.IMAGE_SIZE
     image_size = build_backbone_input(backbone).image_size
     return image_size if backbone.mode == "frozen" else 32 * round(image_size / 28)

@@ -50,7 +50,7 @@ class Classifier(nn.Module):
     def stream(self, dataset: IndexedDataset) -> Iterator[Output]:
         """Yield the outputs for successive chunks of `dataset`, in evaluation mode."""
         values_per_chunk = 12_800_000 if dataset.device.type == "cuda" else 400_000
-        with evaluating(self):
+        with use_eval_mode(self):
             for chunk in dataset.chunks(max(32, values_per_chunk // dataset.sample_shape.numel())):
                 yield self(self.inputs(chunk))
 
@@ -69,7 +69,7 @@ def _compile_forward() -> Callable[[Classifier, Tensor], Output]:
 
 
 @contextmanager
-def evaluating(network: nn.Module) -> Iterator[None]:
+def use_eval_mode(network: nn.Module) -> Iterator[None]:
     was_training = network.training
     network.eval()
     try:

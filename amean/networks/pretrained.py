@@ -24,12 +24,12 @@ _ALEXNET_FEATURE_DIM = 4096
 
 
 class Pretrained(nn.Module):
-    """Maps normalised images to (N, width) features. It has its own learning rate."""
+    """Maps normalised images to (N, feature_dim) features. It has its own learning rate."""
 
-    def __init__(self, network: nn.Module, width: int) -> None:
+    def __init__(self, network: nn.Module, feature_dim: int) -> None:
         super().__init__()
         self.network = network
-        self.width = width
+        self.feature_dim = feature_dim
 
     def forward(self, inputs: Tensor) -> Tensor:
         features: Tensor = self.network(inputs)
@@ -82,10 +82,10 @@ def validate_backbone(backbone: Backbone) -> None:
             raise ConfigError(
                 f"backbone: {backbone.name} fails on a {image_size}x{image_size} RGB image: {error}"
             ) from error
-    if shape != (1, pretrained.width):
+    if shape != (1, pretrained.feature_dim):
         raise ConfigError(
-            f"backbone: {backbone.name} must return one vector of {pretrained.width} features "
-            f"per image, but returns shape {shape}"
+            f"backbone: {backbone.name} must return one vector of {pretrained.feature_dim} "
+            f"features per image, but returns shape {shape}"
         )
 
 

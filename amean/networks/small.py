@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from amean.networks.classifier import Classifier
 from amean.networks.inputs import SmallPixels
 
-SIDE = 32
+IMAGE_SIZE = 32
 
 
 class _Flatten(nn.Module):
@@ -36,7 +36,7 @@ def lenet(class_count: int) -> Classifier:
         nn.ReLU(),
     )
     head = nn.Sequential(nn.Linear(100, 100), nn.ReLU(), nn.Linear(100, class_count))
-    return Classifier(SmallPixels(SIDE), extractor, head, 100, class_count)
+    return Classifier(SmallPixels(IMAGE_SIZE), extractor, head, 100, class_count)
 
 
 class _Magnitude(nn.Module):
@@ -56,7 +56,9 @@ def quicknet(class_count: int) -> Classifier:
         layers += [nn.MaxPool2d(2)] * (index % 2 == 0)
         layers += [nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True)]
     extractor = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    return Classifier(SmallPixels(SIDE), extractor, nn.Linear(96, class_count), 96, class_count)
+    return Classifier(
+        SmallPixels(IMAGE_SIZE), extractor, nn.Linear(96, class_count), 96, class_count
+    )
 
 
 def _build_blocks(channels: int) -> list[nn.Module]:
@@ -98,4 +100,4 @@ def convnet(class_count: int) -> Classifier:
         nn.Flatten(),
         nn.Linear(64, class_count),
     )
-    return Classifier(SmallPixels(SIDE), extractor, head, 64 * 8 * 8, class_count)
+    return Classifier(SmallPixels(IMAGE_SIZE), extractor, head, 64 * 8 * 8, class_count)

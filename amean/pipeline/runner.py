@@ -17,7 +17,7 @@ from amean.errors import DataError
 from amean.evaluation.scoring import count_confusions
 from amean.files import compute_file_digest, read_json, write_atomically, write_json
 from amean.hardware import Hardware, choose_hardware
-from amean.inference.model import describe_model, save_weights
+from amean.inference.model import build_model_metadata, save_weights
 from amean.networks.feature_cache import compute_weights_fingerprint
 from amean.pipeline.evaluation_callback import EvaluationCallback
 from amean.pipeline.record_encoding import decode_predictions, encode_predictions
@@ -106,7 +106,7 @@ def _train(
         "key": job.key,
         "hardware": str(hardware),
         "seconds": round(result.seconds, 2),
-        "model": asdict(describe_model(config, data.class_names, dataset.images.size)),
+        "model": asdict(build_model_metadata(config, data.class_names, dataset.images.size)),
         "weights": {"file": backbone.weights, "digest": compute_weights_fingerprint(backbone)},
         "network_digest": compute_file_digest(job.directory / project.WEIGHTS_FILE),
         "scores": evaluation.scores,

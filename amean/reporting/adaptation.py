@@ -12,7 +12,7 @@ import numpy as np
 from amean.data.images import ImageSource, decode_image
 from amean.data.manifest import escape_path_cell
 from amean.files import compute_digest
-from amean.inference.model import Description
+from amean.inference.model import ModelMetadata
 from amean.inference.summary import Summary
 from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
 from amean.reporting.page import encode_thumbnail, sample_indices, write_page
@@ -28,7 +28,7 @@ _MAX_MATRIX_SIZE = 100
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptationReportData:
-    description: Description
+    description: ModelMetadata
     hardware: str
     names: list[str]
     image_sources: Mapping[str, ImageSource]

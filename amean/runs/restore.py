@@ -13,7 +13,7 @@ from amean.config.schema import parse_dataclass
 from amean.config.settings import Backbone
 from amean.errors import AmeanError, DataError
 from amean.files import compute_file_digest, read_json
-from amean.inference.model import Description, Model
+from amean.inference.model import Model, ModelMetadata
 from amean.networks.feature_cache import compute_weights_fingerprint
 from amean.runs import project
 from amean.runs.project import RECORD_FILE, WEIGHTS_FILE
@@ -44,7 +44,7 @@ def _load_directory(directory: Path) -> Model:
 def _load_record(directory: Path) -> Model:
     """A pipeline run stores no frozen backbone, so that is loaded from its origin."""
     record = read_json(directory / RECORD_FILE)
-    description = parse_dataclass(Description, record["model"], "model")
+    description = parse_dataclass(ModelMetadata, record["model"], "model")
     backbone = replace(Backbone.parse(description.backbone), weights=record["weights"]["file"])
     frozen = backbone.mode == "frozen"
     if frozen and compute_weights_fingerprint(backbone) != record["weights"]["digest"]:
@@ -52,7 +52,7 @@ def _load_record(directory: Path) -> Model:
     digest = compute_file_digest(directory / WEIGHTS_FILE)
     if record.get("network_digest", digest) != digest:
         raise DataError(f"{directory / WEIGHTS_FILE} is damaged: its checksum is not the record's")
-    model = Model.blank(description, backbone, pretrained=True)
+    model = Model.build_untrained(description, backbone, pretrained=True)
     try:
         model.network.load_state_dict(load_file(directory / WEIGHTS_FILE))
     except (SafetensorError, RuntimeError) as error:

@@ -89,7 +89,6 @@ class TrainingData:
         mask = self.target_sample_mask
         return replace(
             task,
-            class_names=tuple(self.class_names),
             class_embeddings=embed_class_names(backbone, self.class_names, self.class_descriptions),
             target_sample_mask=None if mask is None else torch.from_numpy(mask),
             target_domain_labels=None if domain_labels is None else torch.from_numpy(domain_labels),

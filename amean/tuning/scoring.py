@@ -72,10 +72,10 @@ class ScoreCallback(Evaluator):
     def _cluster_features(self, features: torch.Tensor, cluster_count: int) -> torch.Tensor:
         """A frozen backbone's own features are clustered instead, because no trial changes them."""
         if self._config.backbone.mode != "frozen":
-            return scores.clusters(features, cluster_count)
+            return scores.compute_cluster_ids(features, cluster_count)
         if self._cluster_ids is None:
             frozen_features = torch.from_numpy(self._inputs[self._target_indices])
-            self._cluster_ids = scores.clusters(frozen_features, cluster_count)
+            self._cluster_ids = scores.compute_cluster_ids(frozen_features, cluster_count)
         return self._cluster_ids
 
     def _compute_scores(self, network: Classifier) -> dict[str, float]:

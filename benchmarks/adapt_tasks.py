@@ -1,4 +1,4 @@
-"""The adaptation tasks of `benchmarks.trust`: a data set, a source and a variant of the target."""
+"""The tasks of `benchmarks.adapt_accuracy`: a data set, a source and a variant of the target."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amean.commands.choices import DEFAULT_PRETRAINED
+from amean.commands.auto_config import DEFAULT_PRETRAINED
 from amean.config.settings import Backbone
 from amean.data.images import ImageSource, decode_image
 from amean.data.listing import list_images

@@ -1,6 +1,6 @@
 """Accuracy, calibration and unknown classes of `amean adapt` without flags.
 
-    python -m benchmarks.trust DATA_DIR [DATA_SET ...]
+    python -m benchmarks.adapt_accuracy DATA_DIR [DATA_SET ...]
 
 It appends a row per task to `reports/trust.csv`, and skips the tasks that the file has. It also
 caches each task's outcome, which `benchmarks.calibration` and `benchmarks.review` read.
@@ -18,7 +18,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import amean
-from amean.commands import choices
+from amean.commands import auto_config
 from amean.commands.adapt import Adaptation
 from amean.commands.fitting import Fitter, build_training_data
 from amean.commands.inputs import Inputs, decode_inputs, list_inputs
@@ -36,7 +36,7 @@ from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
 from amean.training.run_config import build_run_config
 from amean.uncertainty.accuracy import estimate_accuracy
 from amean.uncertainty.estimator import Outputs
-from benchmarks.trust_tasks import (
+from benchmarks.adapt_tasks import (
     DOMAINS,
     SMALL_IMAGE_SETS,
     SUBSETS,
@@ -73,7 +73,7 @@ def fit_default(
     train_labels: Mapping[int, str] | None = None,
     method: str = "amean_plus",
     batch: Samples | None = None,
-    backbone: Backbone = choices.DEFAULT_PRETRAINED,
+    backbone: Backbone = auto_config.DEFAULT_PRETRAINED,
 ) -> Fit:
     """What `adapt` computes on photographs, without its backbone trial and its output files.
 
@@ -86,7 +86,7 @@ def fit_default(
         batch.as_labeled() if batch else None,
         train_labels=train_labels,
     )
-    schedule = choices.choose_schedule(Recipe(backbone.family), len(source.images), hardware)
+    schedule = auto_config.choose_schedule(Recipe(backbone.family), len(source.images), hardware)
     schedule |= {"train.steps": 1} if method == "zero_shot" else {}
     config = build_run_config(method, backbone, overrides=schedule)
     with open_temporary_directory() as directory:
