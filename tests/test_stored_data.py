@@ -36,7 +36,7 @@ def assert_model_predicts(reference, images, expected_path):
     assert_predictions(labels, confidences, expected_path)
 
 
-@pytest.mark.parametrize("name", ["scratch", "frozen", "calibrated"])
+@pytest.mark.parametrize("name", ["scratch", "frozen", "calibrated", "frozen_3", "quicknet_3"])
 def test_a_model_directory(name):
     assert_model_predicts(name, "images", f"{name}/expected.csv")
 
