@@ -14,6 +14,7 @@ import amean
 from amean.config.settings import Backbone
 from amean.errors import AmeanError
 from amean.networks import siglip
+from amean.networks.feature_cache import build_frozen_encoder
 from amean.networks.text_embeddings import build_prompt, embed_class_names
 from amean.networks.vector_cache import VectorCache
 from tests.helpers import CLASSES
@@ -41,6 +42,7 @@ def reference(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _tiny_architecture(monkeypatch):
     monkeypatch.setattr(siglip, "ARCHITECTURE", {"embed_dim": 16, "depth": 2, "num_heads": 2})
+    monkeypatch.setattr(siglip, "INNER_BLOCKS", (1,))
 
 
 def test_both_towers_match_transformers(reference):
@@ -51,8 +53,30 @@ def test_both_towers_match_transformers(reference):
         features, model.vision_model(pixels).pooler_output, atol=5e-3, rtol=0
     )
     expected = model.text_model(F.pad(torch.tensor([[3, 4]]), (0, 62))).pooler_output
-    actual = siglip.encode_texts(backbone, ["Horizontal bar"])
+    actual = siglip.encode_tokens(backbone, siglip.tokenize_texts(backbone, ["Horizontal bar"]))
     torch.testing.assert_close(actual, F.normalize(expected), atol=1e-3, rtol=0)
+
+
+def test_inner_blocks_follow_the_final_features(reference):
+    model, weights = reference
+    backbone = Backbone("siglip2_base_224", "frozen", weights)
+    images = torch.randint(256, (2, 224, 224, 3), dtype=torch.uint8)
+    plain, extended = (build_frozen_encoder(backbone, inner_blocks=b) for b in [(), (2, 1)])
+    assert plain.state_dict().keys() == extended.state_dict().keys()
+    final, *blocks = extended(images).chunk(3, dim=1)
+    assert torch.equal(final, plain(images))
+    tokens = model.vision_model.embeddings(plain[0](images))
+    for layer, actual in zip(model.vision_model.encoder.layers, blocks[::-1], strict=True):
+        tokens = layer(tokens, None)
+        torch.testing.assert_close(actual, F.layer_norm(tokens, [16]).mean(1), atol=1e-3, rtol=0)
+
+
+def test_a_description_is_never_truncated(reference):
+    backbone = Backbone("siglip2_base", "frozen", reference[1])
+    longest = "bar " * 58  # the template adds 6 tokens
+    assert embed_class_names(backbone, CLASSES, {"both": [longest]}).shape == (3, 16)
+    with pytest.raises(AmeanError, match="class 'both' has 65 tokens"):
+        embed_class_names(backbone, CLASSES, {"both": ["bar", f"{longest} bar"]})
 
 
 def test_prompts_split_identifiers_into_words():

@@ -10,13 +10,25 @@ from torch import Tensor, nn
 
 from amean.config.settings import SMALL_NETWORKS, Backbone
 from amean.errors import ConfigError, DataError
+from amean.networks.hub import fetch_model_file
 from amean.networks.inputs import Pixels
-from amean.networks.weights import StateDict, load_checkpoint
+from amean.networks.weights import StateDict, compute_weights_file_digest, load_checkpoint
 
 TIMM_NAMES = {
     "resnet50": "resnet50.tv_in1k",
     "dinov2_small": "vit_small_patch14_dinov2.lvd142m",
     "dinov2_base": "vit_base_patch14_dinov2.lvd142m",
+}
+_PINNED_REVISIONS = {
+    "resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454",
+    "vit_base_patch14_dinov2.lvd142m": "4685c99dabffe5affac90bd99dbffd25801ae58d",
+}
+_ALEXNET_SHA256_PREFIX = "7be5be79"
+"""Of `IMAGENET1K_V1`. torchvision verifies it after the download."""
+_SAFETENSORS_NAMES = {
+    "pytorch_model.bin": "model.safetensors",
+    "open_clip_pytorch_model.bin": "open_clip_model.safetensors",
 }
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _PAPER_CROP_SIZE = 227
@@ -58,9 +70,11 @@ def load_pretrained(backbone: Backbone, *, with_weights: bool = True) -> Pretrai
             network = _build_timm(backbone.name, Path(backbone.weights))
         else:
             network = load_checkpoint(Path(backbone.weights), build)
-    except ConfigError:
-        raise
     except Exception as error:  # network, hub and checkpoint failures share no base class
+        if isinstance(error, ConfigError) or (
+            isinstance(error, DataError) and not backbone.weights
+        ):
+            raise
         origin = backbone.weights or "the network; pass a local weights file instead"
         raise DataError(f"cannot load {backbone.name}'s weights from {origin}: {error}") from error
     if backbone.name == "alexnet":
@@ -87,6 +101,41 @@ def validate_backbone(backbone: Backbone) -> None:
             f"backbone: {backbone.name} must return one vector of {pretrained.feature_dim} "
             f"features per image, but returns shape {shape}"
         )
+
+
+def resolve_published_revision(name: str) -> str:
+    """Identify the weights that `load_pretrained` loads for `name`: a commit hash or a digest.
+
+    A model without a pinned revision is downloaded, and then stays at the cached revision.
+    """
+    if name == "alexnet":
+        return _ALEXNET_SHA256_PREFIX
+    if revision := _PINNED_REVISIONS.get(_resolve_timm_name(name)):
+        return revision
+    config = _get_timm_config(name)
+    if config.get("hf_hub_id"):
+        return _fetch_hub_weights(name).partition("@")[2]
+    if not config.get("url"):
+        raise ConfigError(f"backbone: {name} has no published weights: pass a file with --weights")
+    from timm.models._hub import download_cached_file
+
+    try:
+        return compute_weights_file_digest(Path(download_cached_file(config["url"])))
+    except OSError as error:
+        raise DataError(
+            f"cannot download {config['url']}: {error}. Pass a local copy with --weights"
+        ) from error
+
+
+def _fetch_hub_weights(name: str) -> str:
+    """Cache the file that timm loads, and return `REPOSITORY@REVISION`."""
+    config = _get_timm_config(name)
+    repository, _, revision = config["hf_hub_id"].partition("@")
+    revision = _PINNED_REVISIONS.get(_resolve_timm_name(name), revision)
+    filename = config.get("hf_hub_filename") or "pytorch_model.bin"
+    preferred = _SAFETENSORS_NAMES.get(filename, re.sub(r"\.bin$", ".safetensors", filename))
+    file = fetch_model_file(repository, preferred, filename, revision=revision or None)
+    return f"{repository}@{file.revision}"
 
 
 def _resolve_timm_name(name: str) -> str:
@@ -129,9 +178,11 @@ def _build_timm(name: str, weights: bool | StateDict | Path) -> nn.Module:
     options: dict[str, Any] = (
         {"img_size": config["input_size"][-1]} if "dinov2" in timm_name else {}
     )
-    if weights is True and not any(config.get(key) for key in ("url", "file", "hf_hub_id")):
-        raise ConfigError(f"backbone: {name} has no published weights: pass a file with --weights")
-    if isinstance(weights, Path):
+    if weights is True and config.get("hf_hub_id"):
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": _fetch_hub_weights(name)}
+    elif weights is True:
+        resolve_published_revision(name)  # raises unless the weights can be downloaded
+    elif isinstance(weights, Path):
         options["pretrained_cfg_overlay"] = {"file": str(weights)}
     elif not isinstance(weights, bool):
         options["pretrained_cfg_overlay"] = {"state_dict": weights}

@@ -18,12 +18,16 @@ from torch.nn import functional as F
 from amean.config.settings import Backbone
 from amean.errors import DataError
 from amean.networks.hub import fetch_model_file
+from amean.networks.pretrained import Pretrained
 
 IMAGE_SIZES = {"siglip2_base": 160, "siglip2_base_224": 224}
 REPOSITORY = "google/siglip2-base-patch16-224"
+REVISION = "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 ARCHITECTURE = {"embed_dim": 768, "depth": 12, "num_heads": 12}
+INNER_BLOCKS = (6, 9, 11)
+"""The blocks, numbered from 1, whose pooled outputs are appended to the final features."""
+CONTEXT_LENGTH = 64
 _PATCH_SIZE = 16
-_CONTEXT_LENGTH = 64
 _TEXT_BATCH_SIZE = 16
 _BLOCK_LAYERS = {
     "norm1": "layer_norm1",
@@ -40,6 +44,25 @@ _VISION_LAYERS = {
     "attn_pool.mlp.fc1": "head.mlp.fc1",
     "attn_pool.mlp.fc2": "head.mlp.fc2",
 }
+
+
+class InnerBlockFeatures(Pretrained):
+    """The final features, then the mean layer-normalised token of each of `inner_blocks`."""
+
+    def __init__(self, encoder: Pretrained, inner_blocks: Sequence[int]) -> None:
+        super().__init__(encoder.network, encoder.feature_dim * (1 + len(inner_blocks)))
+        self.inner_blocks = tuple(inner_blocks)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        transformer: Any = self.network
+        tokens = transformer.patch_embed(inputs) + transformer.pos_embed
+        pooled = {}
+        for number, block in enumerate(transformer.blocks, start=1):
+            tokens = block(tokens)
+            if number in self.inner_blocks:
+                pooled[number] = F.layer_norm(tokens.float(), [transformer.embed_dim]).mean(1)
+        features = transformer.forward_head(transformer.norm(tokens)).float()
+        return torch.cat([features, *(pooled[number] for number in self.inner_blocks)], dim=1)
 
 
 def supports_zero_shot(backbone: Backbone) -> bool:
@@ -70,9 +93,12 @@ def build_image_encoder(backbone: Backbone, *, with_weights: bool) -> Any:
 
 
 @torch.no_grad()
-def encode_texts(backbone: Backbone, texts: Sequence[str]) -> Tensor:
-    """(len(texts), embed_dim) unit-length embeddings. Only the used token rows are read."""
-    token_ids = _tokenize_texts(backbone, texts)
+def encode_tokens(backbone: Backbone, sequences: Sequence[list[int]]) -> Tensor:
+    """(len(sequences), embed_dim) unit-length embeddings. Only the used token rows are read.
+
+    Each sequence has at most `CONTEXT_LENGTH` token IDs, and is padded as in pretraining.
+    """
+    token_ids = torch.tensor([ids + [0] * (CONTEXT_LENGTH - len(ids)) for ids in sequences])
     with torch.device("meta"):
         blocks = nn.ModuleDict({"blocks": _build_transformer(_PATCH_SIZE).blocks})
     with _open_checkpoint(backbone) as checkpoint:
@@ -106,7 +132,10 @@ def _build_transformer(image_size: int) -> Any:
 
 @contextmanager
 def _open_checkpoint(backbone: Backbone) -> Iterator[Any]:
-    file = backbone.weights or fetch_model_file(REPOSITORY, "model.safetensors")
+    file = (
+        backbone.weights
+        or fetch_model_file(REPOSITORY, "model.safetensors", revision=REVISION).path
+    )
     try:
         with safe_open(file, "pt") as checkpoint:
             yield checkpoint
@@ -134,20 +163,20 @@ def _convert_layers(checkpoint: Any, tower: str, layers: dict[str, str]) -> dict
     return state
 
 
-def _tokenize_texts(backbone: Backbone, texts: Sequence[str]) -> Tensor:
-    """(len(texts), 64) token IDs, lower-cased and padded as in pretraining."""
+def tokenize_texts(backbone: Backbone, texts: Sequence[str]) -> list[list[int]]:
+    """The token IDs of each lower-cased text, neither padded nor truncated."""
     from tokenizers import Tokenizer
 
     if not backbone.weights:
-        file = fetch_model_file(REPOSITORY, "tokenizer.json")
+        file = fetch_model_file(REPOSITORY, "tokenizer.json", revision=REVISION).path
     elif not (file := Path(backbone.weights).with_name("tokenizer.json")).is_file():
         raise DataError(f"{file} does not exist: copy it from {REPOSITORY}, beside the weights")
     try:
         tokenizer = Tokenizer.from_file(str(file))
     except Exception as error:  # the library raises the base class
         raise DataError(f"cannot load the tokenizer {file}: {error}") from error
-    tokenizer.enable_truncation(_CONTEXT_LENGTH)
-    tokenizer.enable_padding(length=_CONTEXT_LENGTH, pad_id=0)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
     # File names may hold surrogate escapes, which are not valid Unicode.
     cleaned = [text.encode(errors="replace").decode().lower() for text in texts]
-    return torch.tensor([tokenizer.encode(text).ids for text in cleaned])
+    return [tokenizer.encode(text).ids for text in cleaned]

@@ -9,11 +9,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from amean.config.settings import Backbone
+from amean.errors import DataError
 from amean.files import compute_digest
 from amean.networks import siglip
 from amean.networks.feature_cache import compute_weights_fingerprint
 from amean.networks.vector_cache import VectorCache
 
+_CACHE_VERSION = 2
 _TEMPLATE = "this is a photo of {}."
 
 
@@ -38,13 +40,25 @@ def embed_class_names(
     prompts = [[build_prompt(text) for text in class_texts] for class_texts in texts]
     keys = {prompt: compute_digest(prompt).encode() for group in prompts for prompt in group}
     cache = VectorCache(
-        f"text-{compute_digest(siglip.REPOSITORY, compute_weights_fingerprint(backbone))}"
+        f"text-{compute_digest(_CACHE_VERSION, compute_weights_fingerprint(backbone))}"
     )
     vectors = cache.read_vectors(keys.values())
     if missing := [prompt for prompt, key in keys.items() if key not in vectors]:
-        embeddings = siglip.encode_texts(backbone, missing).numpy()
+        sequences = dict(zip(missing, siglip.tokenize_texts(backbone, missing), strict=True))
+        for name, group in zip(class_names, prompts, strict=True):
+            _check_token_count(name, max(len(sequences.get(prompt, ())) for prompt in group))
+        embeddings = siglip.encode_tokens(backbone, list(sequences.values())).numpy()
         computed = dict(zip((keys[prompt] for prompt in missing), embeddings, strict=True))
         cache.write_vectors(computed)
         vectors |= computed
     means = [np.mean([vectors[keys[prompt]] for prompt in group], axis=0) for group in prompts]
     return F.normalize(torch.from_numpy(np.stack(means)))
+
+
+def _check_token_count(class_name: str, token_count: int) -> None:
+    if token_count > siglip.CONTEXT_LENGTH:
+        raise DataError(
+            f"the description of class {class_name!r} has {token_count} tokens with the template "
+            f"{_TEMPLATE!r}, and the text encoder reads at most {siglip.CONTEXT_LENGTH}. "
+            "Shorten it, or split it into several rows of --class-descriptions, which are averaged"
+        )

@@ -23,7 +23,7 @@ class VectorCache:
         self._writable = True
 
     def read_vectors(self, keys: Iterable[bytes]) -> dict[bytes, np.ndarray]:
-        """The intact vectors among `keys`."""
+        """The intact, finite vectors among `keys`."""
         query = "SELECT value, checksum FROM vectors WHERE key = ?"
         try:
             with closing(self._connect()) as database:
@@ -34,9 +34,11 @@ class VectorCache:
             self._report_error(error)
             return {}
         vectors = {
-            key: np.frombuffer(value, np.float32)
+            key: vector
             for key, (value, checksum) in rows.items()
-            if isinstance(value, bytes) and zlib.crc32(key + value) == checksum
+            if isinstance(value, bytes)
+            and zlib.crc32(key + value) == checksum
+            and np.isfinite(vector := np.frombuffer(value, np.float32)).all()
         }
         if damaged_count := len(rows) - len(vectors):
             console.print(
@@ -45,10 +47,11 @@ class VectorCache:
         return vectors
 
     def write_vectors(self, vectors: Mapping[bytes, np.ndarray]) -> None:
-        """Commit one transaction, so an interrupted command keeps its earlier batches."""
+        """Commit the finite `vectors`, so an interrupted command keeps its earlier batches."""
         if not self._writable:
             return
-        blobs = {key: vector.astype(np.float32).tobytes() for key, vector in vectors.items()}
+        converted = {key: vector.astype(np.float32) for key, vector in vectors.items()}
+        blobs = {key: v.tobytes() for key, v in converted.items() if np.isfinite(v).all()}
         rows = [(key, value, zlib.crc32(key + value)) for key, value in blobs.items()]
         try:
             with closing(self._connect()) as database, database:

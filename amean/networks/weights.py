@@ -1,8 +1,10 @@
 """Load a user's checkpoint into a backbone, and verify that it sets every parameter."""
 
+import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,23 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from amean.data.labels import format_truncated_list
 from amean.errors import DataError
+from amean.files import compute_file_digest
 
 StateDict = dict[str, Tensor]
 NetworkBuilder = Callable[[bool | StateDict], nn.Module]
 """Takes False for a random initialisation, or a state dict that it loads non-strictly."""
+
+
+def compute_weights_file_digest(file: Path) -> str:
+    """Equals `compute_digest(file.read_bytes())`. An unchanged file is read once per process."""
+    status = file.stat()
+    version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _hash_file_version(file.resolve(), version)
+
+
+@cache
+def _hash_file_version(file: Path, version: tuple[int, ...]) -> str:
+    return hashlib.sha256(bytes.fromhex(compute_file_digest(file))).hexdigest()[:20]
 
 
 def load_checkpoint(file: Path, build: NetworkBuilder) -> nn.Module:
