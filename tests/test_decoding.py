@@ -15,6 +15,7 @@ from PIL import Image
 
 from amean.data import bit_depth, formats, images
 from amean.data.images import decode_image, read_image
+from amean.data.value_ranges import measure_value_ranges
 from amean.errors import DataError
 from tests.helpers import run_command
 
@@ -60,6 +61,11 @@ def build_16_bit_tiff(values, photometric, byte_order="<", compress=False):
     return io.BytesIO(header + b"".join(entries) + bytes(4) + data)
 
 
+def read_set(*files):
+    value_ranges = measure_value_ranges(files)
+    return np.stack([read_image(file, value_ranges=value_ranges) for file in files])
+
+
 def scale_to_bits(pixels, bits):
     return np.rint(np.atleast_3d(pixels) / 255 * (2**bits - 1)).astype(np.uint16)
 
@@ -84,7 +90,8 @@ def test_16_bit_png_of_any_effective_depth(bits, channel_count):
     values = scale_to_bits(expected, bits)
     if channel_count in (2, 4):
         values = np.dstack([values, np.full((32, 32), 65_535, np.uint16)])
-    assert (read_image(build_16_bit_png(values)) == expected).all()
+    assert (read_set(build_16_bit_png(values)) == expected).all()
+    assert (read_image(build_16_bit_png(values), version=2) == expected).all()
 
 
 @pytest.mark.parametrize("compress", [False, True])
@@ -92,13 +99,35 @@ def test_16_bit_png_of_any_effective_depth(bits, channel_count):
 @pytest.mark.parametrize("bits", [12, 16])
 def test_16_bit_tiff_in_color_and_with_white_is_zero(bits, byte_order, compress):
     color = build_16_bit_tiff(scale_to_bits(RGB, bits), 2, byte_order, compress)
-    assert (read_image(color) == RGB).all()
+    assert (read_set(color) == RGB).all()
     inverted = build_16_bit_tiff(scale_to_bits(255 - GRAY, bits), 0, byte_order, compress)
-    assert (read_image(inverted) == GRAY[..., None]).all()
+    assert (read_set(inverted) == GRAY[..., None]).all()
 
 
 def test_a_dark_image_scaled_from_8_to_16_bits_stays_dark():
-    assert (read_image(encode((GRAY // 32).astype(np.uint16) * 257))[..., 0] == GRAY // 32).all()
+    assert (read_set(encode((GRAY // 32).astype(np.uint16) * 257))[..., 0] == GRAY // 32).all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "expected"),
+    [
+        (np.uint16, [250, 1000, 4000], [16, 62, 249]),
+        (np.int32, [-1000, 0, 254_000], [0, 1, 255]),
+        (np.float32, [0.2, 0.4], [51, 102]),
+        (np.float32, [280, 290, 331], [0, 50, 255]),
+    ],
+)
+def test_a_set_has_one_scale_that_keeps_absolute_intensity(dtype, values, expected):
+    files = [encode(np.full((4, 4), value, dtype), "tiff") for value in values]
+    assert read_set(encode(GRAY[:4, :4]), *files)[1:, 0, 0, 0].tolist() == expected
+
+
+def test_values_outside_the_range_are_clipped_unless_they_are_the_majority():
+    value_ranges = {"integer": [0, 1023]}
+    pixels = read_image(np.uint16([[0, 1023, 5000]]), value_ranges=value_ranges)
+    assert pixels[0, :, 0].tolist() == [0, 255, 255]
+    with pytest.raises(DataError, match="most pixel values are outside 0 to 1023"):
+        read_image(np.uint16([[0, 5000, 5000]]), value_ranges=value_ranges)
 
 
 def test_16_bit_transparency():
@@ -111,8 +140,8 @@ def test_version_1_keeps_its_pixels_and_an_unknown_version_is_rejected():
     assert (read_image(build_16_bit_png(values), version=1) == np.rint(values / 257)).all()
     inverted = build_16_bit_tiff(scale_to_bits(GRAY, 16), photometric=0)
     assert (read_image(inverted, version=1) == GRAY[..., None]).all()
-    with pytest.raises(DataError, match="decoder_version must be 1 to 2, got 3"):
-        read_image(inverted, version=3)
+    with pytest.raises(DataError, match="decoder_version must be 1 to 3, got 4"):
+        read_image(inverted, version=4)
 
 
 def test_a_multi_page_tiff_is_rejected_but_a_thumbnail_is_no_page():

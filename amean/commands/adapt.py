@@ -65,6 +65,7 @@ def adapt(
     sources: Sequence[LabeledImages] = (),
     train_labels: TargetLabels | None = None,
     labels: TargetLabels | None = None,
+    new_classes: Sequence[str] = (),
     class_descriptions: ClassDescriptions | None = None,
     reject_unknown: bool = False,
     study: str | None = None,
@@ -90,7 +91,9 @@ def adapt(
         sources: further sources. Classes are matched by name.
         train_labels: labelled target images to train on, such as a filled-in `review.csv`.
         labels: labelled target images to score. They have no effect on the model.
+        new_classes: the classes in `train_labels` or `labels` that no source has.
         class_descriptions: text by class name, or a CSV file of `class,description`.
+            Like `train_labels` and `labels`, it may also be a list of several.
         reject_unknown: leave the label empty where `unknown_score` is at least 0.7.
         study: a study of `amean tune`, whose best trial supplies the arguments left None.
         method: `amean_plus` if None, unless `settings` are another method's.
@@ -101,12 +104,18 @@ def adapt(
     directory = Path(out)
     output.require_writable_output(directory, overwrite, directory=True)
     hardware = choose_hardware(device, validate_value(Precision, precision, "precision"))
-    sources = [sources] if isinstance(sources, str | os.PathLike) else sources
-    listings = list_inputs(source, target, labels, extra_sources=sources, train_labels=train_labels)
+    sources = sources if isinstance(sources, list | tuple) else [sources]
+    listings = list_inputs(
+        source,
+        target,
+        labels,
+        extra_sources=sources,
+        train_labels=train_labels,
+        new_classes=new_classes,
+    )
     descriptions = {}
     if class_descriptions is not None:
-        classes = {*listings.source.labels, *(listings.train_labels or listings.source).labels}
-        descriptions = load_class_descriptions(class_descriptions, classes)
+        descriptions = load_class_descriptions(class_descriptions, listings.classes)
     request = resolve_request(
         listings.source.image_sources,
         study=study,

@@ -161,7 +161,7 @@ class Fitter:
     def _build_model(
         self, config: RunConfig, result: RunResult, baseline: RunResult | None
     ) -> Model:
-        description = build_model_metadata(config, self.data.class_names, self.data.images.size)
+        description = build_model_metadata(config, self.data.class_names, self.data.images)
         baseline_network = baseline.network if baseline else None
         model = Model(description, self._encoder, result.network, baseline_network)
         return self.hardware.move_module(model)

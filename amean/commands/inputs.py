@@ -19,6 +19,7 @@ from amean.data.image_set import (
 from amean.data.images import DECODER_VERSION, ImageSource
 from amean.data.labels import fold_class_name, format_truncated_list
 from amean.data.listing import Images, Label, LabeledImages, Listing, get_source_key, list_images
+from amean.data.value_ranges import describe_value_ranges, measure_value_ranges
 from amean.errors import DataError
 from amean.files import get_cache_directory
 
@@ -36,6 +37,11 @@ class InputListings(NamedTuple):
     """Target images with labels for scoring."""
     train_labels: Listing | None
     """Target images with labels for training."""
+
+    @property
+    def classes(self) -> list[str]:
+        """Sorted: those of the sources and of `train_labels`."""
+        return sorted({*self.source.labels, *(self.train_labels or self.source).labels})
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,14 @@ class Inputs:
     train_labels: DecodedListing | None = None
 
 
+def wrap_in_list[T](inputs: T | Sequence[T]) -> list[T]:
+    """A list, or a tuple of paths, is several inputs. Anything else is one."""
+    is_tuple_of_paths = isinstance(inputs, tuple) and all(
+        isinstance(item, str | os.PathLike) for item in inputs
+    )
+    return list(inputs) if isinstance(inputs, list) or is_tuple_of_paths else [inputs]  # type: ignore
+
+
 def list_inputs(
     source: LabeledImages,
     target: Images,
@@ -71,6 +85,7 @@ def list_inputs(
     *,
     extra_sources: Sequence[LabeledImages] = (),
     train_labels: TargetLabels | None = None,
+    new_classes: Collection[str] = (),
 ) -> InputListings:
     """List every input, and match class names across them. No image is decoded."""
     source_listing = _list_sources([source, *extra_sources])
@@ -112,7 +127,11 @@ def _list_sources(sources: Sequence[LabeledImages]) -> Listing:
 
 
 def list_target_labels(
-    labels: TargetLabels, target: Images, target_listing: Listing, classes: Collection[str]
+    labels: TargetLabels,
+    target: Images,
+    target_listing: Listing,
+    classes: Collection[str],
+    new_classes: Collection[str] = (),
 ) -> Listing:
     """List labelled target images for scoring. Entries without a label are omitted."""
     listing = _list_labels(labels, target, target_listing, classes)
@@ -164,6 +183,7 @@ def decode_listings(
     array_file: Path,
     skip_unreadable: bool,
     version: int = DECODER_VERSION,
+    value_ranges: dict[str, list[float]] | None = None,
 ) -> tuple[ImageSet, list[DecodedListing], dict[str, str]]:
     """Decode each distinct file once, into `array_file`.
 
@@ -189,7 +209,9 @@ def decode_listings(
             f"the decoded images need {required_bytes / 1e9:.1f} GB, and {get_cache_directory()} "
             f"has {free_bytes / 1e9:.1f} GB free: set AMEAN_CACHE to a directory on a larger disk"
         )
-    images, failures = decode_image_set(image_sources, image_size, array_file, version)
+    images, failures = decode_image_set(
+        image_sources, image_size, array_file, version, value_ranges
+    )
     skipped = {descriptions[index]: reason for index, reason in failures.items()}
     if skipped and not skip_unreadable:
         raise build_unreadable_error(skipped, SKIP_HINT)
@@ -216,8 +238,14 @@ def decode_inputs(
 ) -> Inputs:
     """Decode and validate every input before any training."""
     present = {role: listing for role, listing in listings._asdict().items() if listing}
+    # The scoring sample must have no effect on the model.
+    value_ranges = measure_value_ranges(
+        image_source
+        for role in present.keys() - {"sample"}
+        for image_source in present[role].image_sources
+    )
     images, part_list, skipped = decode_listings(
-        list(present.values()), image_size, array_file, skip_unreadable
+        list(present.values()), image_size, array_file, skip_unreadable, value_ranges=value_ranges
     )
     parts = dict(zip(present, part_list, strict=True))
     for role, name in (
@@ -230,6 +258,7 @@ def decode_inputs(
     source, train_labels = parts["source"], parts.get("train_labels")
     classes = sorted({*_get_source_classes(source.labels), *(train_labels or source).labels})
     notes = [note for listing in present.values() for note in listing.notes]
+    notes += describe_value_ranges(value_ranges)
     inputs = Inputs(
         images, source, parts["target"], parts.get("sample"), classes, skipped, notes, train_labels
     )

@@ -1,7 +1,7 @@
 """`amean predict`: label a batch with a stored model, a chunk at a time, and test it for drift."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from amean.config.schema import validate_value
 from amean.config.settings import Precision
 from amean.data.image_set import build_unreadable_error, compute_pixel_digest, decode_chunks
 from amean.data.listing import Images, Listing, list_images
+from amean.data.value_ranges import measure_value_ranges
 from amean.errors import DataError
 from amean.evaluation.sample import SampleScore
 from amean.hardware import Hardware, choose_hardware
@@ -32,6 +33,7 @@ def predict(
     images: Images,
     *,
     labels: TargetLabels | None = None,
+    new_classes: Sequence[str] = (),
     report: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     device: str = "auto",
@@ -44,6 +46,7 @@ def predict(
         model: a directory that `adapt` wrote, an MLflow run ID or an MLflow URI.
         images: a tree of images, a list of paths, an image file, or images in memory.
         labels: labelled images to score, except those that the model was trained on.
+        new_classes: the classes in `labels` that the model lacks.
         report: an HTML file, which is written when the iterator is exhausted.
         skipped: pass a dict to leave unreadable images out and collect their paths and reasons
             in it. Without one, they raise an error that names them all.
@@ -55,7 +58,9 @@ def predict(
     loaded = hardware.move_module(load_model(model))
     sample = None
     if labels is not None:
-        sample = list_target_labels(labels, images, listing, loaded.description.classes)
+        sample = list_target_labels(
+            labels, images, listing, loaded.description.classes, new_classes
+        )
     report_file = None if report is None else Path(report)
     return PredictionStream(loaded, hardware, listing, sample, report_file, skipped)
 
@@ -75,6 +80,8 @@ class PredictionStream(Iterator[Prediction]):
         self._notes = [*listing.notes, *(sample.notes if sample else [])]
         for note in self._notes:
             console.print(note)
+        model_ranges = model.description.preprocessing.value_ranges
+        self._value_ranges = measure_value_ranges(listing.image_sources, model_ranges)
         self._summary: Summary | None = None
         self._predictions = self._generate_predictions()
 
@@ -145,7 +152,10 @@ class PredictionStream(Iterator[Prediction]):
         preprocessing = self._model.description.preprocessing
         failures = {} if self._skipped is None else self._skipped
         chunks = decode_chunks(
-            listing.image_sources, preprocessing.image_size, preprocessing.decoder_version
+            listing.image_sources,
+            preprocessing.image_size,
+            preprocessing.decoder_version,
+            self._value_ranges,
         )
         start = 0
         with progress_bar(title, len(listing.names)) as advance:

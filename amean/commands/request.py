@@ -10,9 +10,10 @@ from amean.config.schema import Seed, validate_value
 from amean.config.settings import Backbone
 from amean.data.images import ImageSource
 from amean.errors import ConfigError
-from amean.methods import get_method_class
+from amean.methods import get_method_class, list_method_names
 from amean.networks import siglip
 from amean.networks.pretrained import validate_backbone
+from amean.progress import console
 from amean.training.run_config import RunConfig, build_run_config, reject_explicit_partition
 
 
@@ -30,6 +31,17 @@ class Request:
     def build_config(self, backbone: Backbone, schedule: Mapping[str, object]) -> RunConfig:
         overrides = {**schedule, **self.study_settings, **self.overrides}
         return build_run_config(self.method, backbone, seed=self.seed, overrides=overrides)
+
+
+def _select_study_settings(
+    study: str, settings: Mapping[str, object], method: str
+) -> dict[str, object]:
+    """Omit the settings of the study's method, if `method` is another one."""
+    other_methods = set(list_method_names()) - {method}
+    omitted = [key for key in settings if key.partition(".")[0] in other_methods]
+    if omitted:
+        console.print(f"Settings of {study} that {method} lacks are unused: {', '.join(omitted)}")
+    return {key: value for key, value in settings.items() if key not in omitted}
 
 
 def resolve_request(
@@ -51,7 +63,8 @@ def resolve_request(
         from amean.tuning.results import load_study_result
 
         best = load_study_result(study)
-        method, study_settings = method or best.method, best.settings
+        method = method or best.method
+        study_settings = _select_study_settings(study, best.settings, method)
         if backbone is None:
             backbone, frozen = best.backbone, best.frozen if frozen is None else frozen
             weights = weights or (Path(best.weights) if best.weights else None)

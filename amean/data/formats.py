@@ -82,6 +82,14 @@ def open_image_file(file: ImageFile) -> Image.Image:
     return image
 
 
+def read_header(file: ImageFile, byte_count: int) -> bytes:
+    if isinstance(file, Path):
+        with file.open("rb", buffering=0) as stream:
+            return stream.read(byte_count)
+    file.seek(0)
+    return file.read(byte_count)
+
+
 def verify_png_chunks(file: ImageFile) -> ImageFile:
     """Check the CRC of each chunk of a PNG, which Pillow skips for the pixel data.
 

@@ -5,12 +5,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from amean.data.bit_depth import ValueRanges
 from amean.data.images import DECODER_VERSION, ImageSource, UnreadableImageError, decode_image
+from amean.data.value_ranges import measure_value_ranges
 from amean.errors import DataError
 from amean.files import compute_digest
 from amean.progress import progress_bar
@@ -27,6 +29,8 @@ class ImageSet:
     """(N, size, size, 3) uint8."""
     digests: np.ndarray
     """(N,) digests of the pixels."""
+    value_ranges: dict[str, list[float]] = field(default_factory=dict)
+    """The scale that images of more than 8 bits were decoded with."""
 
     @property
     def size(self) -> int:
@@ -41,7 +45,10 @@ class ImageSet:
 
 
 def decode_chunks(
-    image_sources: Sequence[ImageSource], image_size: int, version: int = DECODER_VERSION
+    image_sources: Sequence[ImageSource],
+    image_size: int,
+    version: int = DECODER_VERSION,
+    value_ranges: ValueRanges | None = None,
 ) -> Iterator[list[np.ndarray | DataError]]:
     """Decode in order, 256 images at a time. An unreadable image yields the reason as an error."""
 
@@ -49,7 +56,7 @@ def decode_chunks(
         results: list[np.ndarray | DataError] = []
         for image_source in batch:
             try:
-                results.append(decode_image(image_source, image_size, version))
+                results.append(decode_image(image_source, image_size, version, value_ranges))
             except UnreadableImageError as error:
                 results.append(DataError(error.reason))
         return results
@@ -75,12 +82,15 @@ def decode_image_set(
     image_size: int,
     array_file: Path,
     version: int = DECODER_VERSION,
+    value_ranges: dict[str, list[float]] | None = None,
 ) -> tuple[ImageSet, dict[int, str]]:
-    """Decode into the `.npy` file `array_file`.
+    """Decode into the `.npy` file `array_file`. `value_ranges` is measured if it is None.
 
     Returns:
         The images, and the reason for each unreadable index, whose pixels are zero.
     """
+    if value_ranges is None:
+        value_ranges = measure_value_ranges(image_sources)
     image_count = len(image_sources)
     digests = np.zeros(image_count, dtype="S32")
     failures: dict[int, str] = {}
@@ -89,7 +99,7 @@ def decode_image_set(
     # A full disk raises OSError in write(), but SIGBUS in a memory map.
     with array_file.open("wb") as stream, progress_bar("Reading images", image_count) as advance:
         np.lib.format.write_array_header_1_0(stream, header)
-        chunks = decode_chunks(image_sources, image_size, version)
+        chunks = decode_chunks(image_sources, image_size, version, value_ranges)
         for index, result in enumerate(result for chunk in chunks for result in chunk):
             if isinstance(result, DataError):
                 failures[index] = str(result)
@@ -98,7 +108,7 @@ def decode_image_set(
                 digests[index] = compute_pixel_digest(result)
                 stream.write(result.data)
             advance(1)
-    return ImageSet(np.load(array_file, mmap_mode="c"), digests), failures
+    return ImageSet(np.load(array_file, mmap_mode="c"), digests, value_ranges), failures
 
 
 def build_unreadable_error(reasons: dict[str, str], hint: str) -> DataError:

@@ -10,14 +10,16 @@ import numpy as np
 from PIL import Image, ImageStat
 
 from amean.data import bit_depth, formats
+from amean.data.bit_depth import ValueRanges
 from amean.errors import DataError
 
-DECODER_VERSION = 2
+DECODER_VERSION = 3
 """Stored with each model. Increment it with any change to the pixels of a readable file.
 
 1: always composites on white, scales 16-bit values by 1/65,535, and reads a TIFF's first page.
 2: chooses the background and the bit depth per file, applies WhiteIsZero, and rejects multi-page
    TIFF files.
+3: scales all images of more than 8 bits by the model's `value_ranges`.
 """
 
 _LARGE_IMAGE_PIXELS = 1 << 24
@@ -41,28 +43,34 @@ class UnreadableImageError(DataError):
 
 
 def read_image(
-    image: ImageSource | str | os.PathLike[str], version: int = DECODER_VERSION
+    image: ImageSource | str | os.PathLike[str],
+    version: int = DECODER_VERSION,
+    value_ranges: ValueRanges | None = None,
 ) -> np.ndarray:
     """Return the (H, W, 3) uint8 RGB pixels that `predict` resizes: upright and opaque.
 
     Args:
         image: a path, a binary stream, a Pillow image or an (H, W[, C]) array.
         version: the model's `preprocessing.decoder_version`.
+        value_ranges: the model's `preprocessing.value_ranges`, for images of more than 8 bits.
+            Without it, integers span 0 to 65,535 and floats 0 to 1.
     """
-    return decode_image(
-        Path(image) if isinstance(image, str | os.PathLike) else image, None, version
-    )
+    image_source = Path(image) if isinstance(image, str | os.PathLike) else image
+    return decode_image(image_source, None, version, value_ranges)
 
 
 def decode_image(
-    image_source: ImageSource, image_size: int | None, version: int = DECODER_VERSION
+    image_source: ImageSource,
+    image_size: int | None,
+    version: int = DECODER_VERSION,
+    value_ranges: ValueRanges | None = None,
 ) -> np.ndarray:
     """Like `read_image`, resized bilinearly to (image_size, image_size, 3) unless that is None."""
     if not 1 <= version <= DECODER_VERSION:
         raise DataError(f"decoder_version must be 1 to {DECODER_VERSION}, got {version}")
     try:
         with ExitStack() as stack:
-            image = _load_upright(image_source, image_size, version, stack)
+            image = _load_upright(image_source, image_size, version, value_ranges or {}, stack)
             return np.asarray(_convert_to_rgb(image, image_size, version))
     except Exception as error:  # Pillow's decoders raise many unrelated types for corrupt files
         raise _build_error(image_source, error) from error
@@ -103,7 +111,11 @@ def _convert_array(array: np.ndarray) -> Image.Image:
 
 
 def _load_upright(
-    image_source: ImageSource, image_size: int | None, version: int, stack: ExitStack
+    image_source: ImageSource,
+    image_size: int | None,
+    version: int,
+    value_ranges: ValueRanges,
+    stack: ExitStack,
 ) -> Image.Image:
     """Return the image with 8 bits per channel. `stack` closes the files that are opened."""
     if isinstance(image_source, np.ndarray):
@@ -120,13 +132,15 @@ def _load_upright(
         if version > 1:
             formats.require_single_page(image)
             if bit_depth.has_16_bit_color(image):
-                image = bit_depth.reduce_color_depth(image, lambda: formats.open_image_file(file))
+                bit_depth.reduce_color_depth(
+                    image, lambda: formats.open_image_file(file), version, value_ranges
+                )
     image.load()
     transposition = (
         None if isinstance(image_source, np.ndarray) else formats.get_transposition(image)
     )
-    if image.mode.startswith(("I", "F")):
-        image = bit_depth.reduce_gray_depth(image, version)
+    if bit_depth.has_deep_gray(image):
+        image = bit_depth.reduce_gray_depth(image, version, value_ranges)
     return image if transposition is None else image.transpose(transposition)
 
 

@@ -66,7 +66,8 @@ def write_prepared_dataset(
     arrays = {"digests": images.digests, "labels": labels, "tags": domain_labels, "roles": roles}
     for name, array in arrays.items():
         np.save(directory / f"{name}.npy", np.asarray(array))
-    metadata = {"domains": list(domains), "classes": classes, "skipped": skipped}
+    metadata: dict[str, object] = {"domains": list(domains), "classes": classes, "skipped": skipped}
+    metadata["value_ranges"] = images.value_ranges
     write_json(directory / "index.json", metadata)
 
 
@@ -78,15 +79,21 @@ class PreparedDataset:
         metadata = read_json(directory / "index.json")
         self.domains: list[str] = metadata["domains"]
         self.classes: list[str] = metadata["classes"]
+        self._value_ranges = metadata.get("value_ranges", {})
 
     @cached_property
     def images(self) -> ImageSet:
-        return ImageSet(self._load_array("images"), self._load_array("digests"))
+        return ImageSet(self._load_array("images"), self._load_array("digests"), self._value_ranges)
 
     def compute_fingerprint(self) -> str:
         """Digest the pixels, the labels and the splits."""
         arrays = (self._load_array(name) for name in ("digests", "labels", "tags", "roles"))
-        return compute_digest(self.domains, self.classes, *(array.tobytes() for array in arrays))
+        return compute_digest(
+            self.domains,
+            self.classes,
+            *self._value_ranges.items(),
+            *(array.tobytes() for array in arrays),
+        )
 
     def get_indices(self, domains: Sequence[str], *, test: bool = False) -> np.ndarray:
         """Return the domains' training or test indices, sorted by content to hide the domain."""

@@ -1,7 +1,7 @@
 """A complete model, from pixels to calibrated predictions, and its two files."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from amean import __version__
 from amean.config.schema import parse_dataclass
 from amean.config.settings import Backbone
+from amean.data.image_set import ImageSet
 from amean.data.images import DECODER_VERSION
 from amean.errors import ConfigError, DataError
 from amean.files import compute_file_digest, read_json, write_atomically, write_json
@@ -38,6 +39,8 @@ class Preprocessing:
     image_size: int
     """Images are oriented, composited, and resized bilinearly to this square."""
     decoder_version: int = 1
+    value_ranges: dict[str, list[float]] = field(default_factory=dict)
+    """The values that become 0 and 255 in images of more than 8 bits, by sample type."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,12 +59,16 @@ class ModelMetadata:
     """The number of labelled images whose digests the weights file holds."""
 
 
-def build_model_metadata(config: RunConfig, classes: list[str], image_size: int) -> ModelMetadata:
+def build_model_metadata(config: RunConfig, classes: list[str], images: ImageSet) -> ModelMetadata:
     return ModelMetadata(
         format_version=MODEL_FORMAT,
         classes=classes,
         backbone=config.backbone.label,
-        preprocessing=Preprocessing(image_size=image_size, decoder_version=DECODER_VERSION),
+        preprocessing=Preprocessing(
+            image_size=images.size,
+            decoder_version=DECODER_VERSION,
+            value_ranges=images.value_ranges,
+        ),
         settings=config.describe(),
         seed=config.seed,
         versions={"amean": __version__} | {name: version(name) for name in ("torch", "timm")},

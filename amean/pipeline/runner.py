@@ -106,7 +106,7 @@ def _train(
         "key": job.key,
         "hardware": str(hardware),
         "seconds": round(result.seconds, 2),
-        "model": asdict(build_model_metadata(config, data.class_names, dataset.images.size)),
+        "model": asdict(build_model_metadata(config, data.class_names, dataset.images)),
         "weights": {"file": backbone.weights, "digest": compute_weights_fingerprint(backbone)},
         "network_digest": compute_file_digest(job.directory / project.WEIGHTS_FILE),
         "scores": evaluation.scores,
