@@ -19,7 +19,7 @@ def _own_stores(tmp_path_factory):
     """No test reads or writes the user's cache, MLflow store or studies."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AMEAN_CACHE", str(tmp_path_factory.mktemp("cache")))
-        for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "AMEAN_STORAGE"):
+        for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "DVC_ROOT", "AMEAN_STORAGE"):
             patch.delenv(name, raising=False)
         yield
 

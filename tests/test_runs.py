@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from amean.files import read_json
 from amean.pipeline.execution import run_pending_jobs
 from amean.pipeline.preparation import prepare
 from amean.pipeline.record_encoding import decode_predictions
+from amean.runs.mlflow_store import MlflowClient
 from amean.runs.tracking import Tracker, get_linked_run_id
 from tests.helpers import build_job, prepare_project, run_and_read_weights, write_params
 
@@ -96,6 +98,36 @@ def test_a_failed_run_discards_no_other(domains, in_process):
         run_pending_jobs(params, jobs)
     assert [Tracker("folders").get_status(get_run_id(j)) for j in jobs] == ["FAILED", "FINISHED"]
     assert jobs[1].record_path.exists()
+
+
+@pytest.mark.parametrize(
+    ("failing_call", "expected_status"),
+    [
+        ("get_experiment_by_name", None),
+        ("create_run", None),
+        ("log_batch", "FAILED"),
+        ("log_artifact", "FAILED"),
+        ("set_terminated", "RUNNING"),
+    ],
+)
+def test_a_tracking_failure_changes_no_weight_and_is_repaired_by_the_next_command(
+    failing_call, expected_status, domains, in_process, monkeypatch, capsys
+):
+    params, _ = prepare_project(domains, train__steps=2)
+    job = build_job(params, "source_only", "source_only")
+    expected_weights = run_and_read_weights(job)
+    shutil.rmtree(job.directory)
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, failing_call, Mock(side_effect=OSError("413 Too Large")))
+        run_pending_jobs(params, [job])
+    assert "413 Too Large" in capsys.readouterr().err
+    assert (job.directory / "network.safetensors").read_bytes() == expected_weights
+    assert Tracker("folders").get_status(get_run_id(job)) == expected_status
+
+    monkeypatch.delattr("amean.pipeline.runner.run_training")
+    run = run_pending_jobs(params, [job]).client.get_run(get_run_id(job))
+    assert (run.info.status, "error" in run.data.tags) == ("FINISHED", False)
+    assert ("loss/class" in run.data.metrics, "train.lr" in run.data.params) == (True, True)
 
 
 CRASH_SCRIPT = """

@@ -1,11 +1,14 @@
 """The MLflow store survives interruptions, and another tool's store and runs stay untouched."""
 
+import re
 import shutil
 import socket
 import sqlite3
+import sys
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import sqlalchemy
@@ -13,7 +16,7 @@ from alembic.script import ScriptDirectory
 
 from amean.errors import AmeanError
 from amean.runs import mlflow_store as store_module
-from amean.runs.tracking import Tracker
+from amean.runs.tracking import Tracker, get_linked_run_id
 
 
 def execute_sql(statement, path="mlflow.db"):
@@ -45,13 +48,13 @@ def test_an_interrupted_creation_leaves_no_store(empty_mlflow_store):
     assert tracker.get_status(logger.run_id) == "FINISHED"
 
 
-def test_another_tools_older_store_is_not_migrated(mlflow_store):
+def test_another_tools_older_store_is_not_migrated(mlflow_store, capsys):
     tracker = Tracker("experiment")
     tracker.client.create_run(tracker.experiment_id)
     set_previous_schema_revision()
     content = Path("mlflow.db").read_bytes()
-    with pytest.raises(AmeanError, match=r"another MLflow version's schema.*--no-track"):
-        Tracker("adapt")
+    assert Tracker("adapt").experiment_id is None
+    assert "another MLflow version's schema" in capsys.readouterr().err
     assert Path("mlflow.db").read_bytes() == content
 
 
@@ -72,16 +75,18 @@ def test_our_own_older_store_is_migrated_on_a_copy(mlflow_store, monkeypatch):
     assert Path("mlflow.db").read_bytes() == Path("current.db").read_bytes()
 
 
-def test_only_our_own_dead_runs_are_terminated(mlflow_store):
+def test_only_our_own_dead_runs_are_terminated_on_any_page(mlflow_store, monkeypatch):
+    monkeypatch.setattr("amean.runs.tracking._PAGE_SIZE", 1)
     tracker, host = Tracker("experiment"), {"host": socket.gethostname()}
     ours = host | {"setting": "btda", "process": "1@99999999999"}
-    tag_sets = [host, host | {"process": "trainer"}, ours | {"host": "another"}, ours]
+    tag_sets = [host, host | {"process": "trainer"}, ours | {"host": "another"}, ours, ours]
     runs = [tracker.client.create_run(tracker.experiment_id, tags=tags) for tags in tag_sets]
-    tracker.terminate_orphaned_runs()
-    assert [tracker.get_status(run.info.run_id) for run in runs] == ["RUNNING"] * 3 + ["KILLED"]
+    Tracker("newer experiment").terminate_orphaned_runs()
+    statuses = [tracker.get_status(run.info.run_id) for run in runs]
+    assert statuses == ["RUNNING"] * 3 + ["KILLED"] * 2
 
 
-def test_a_full_or_corrupt_store_is_named(mlflow_store):
+def test_a_full_or_corrupt_store_is_named(mlflow_store, capsys):
     def limit_pages(connection, cursor, *arguments):
         cursor.execute("PRAGMA max_page_count = 1")  # SQLite then reports a full disk
 
@@ -89,11 +94,47 @@ def test_a_full_or_corrupt_store_is_named(mlflow_store):
     params = {f"name{index}": "x" * 5000 for index in range(50)}
     sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", limit_pages)
     try:
-        with pytest.raises(AmeanError, match=r"mlflow\.db.*disk is full"):
-            tracker.open_run("run", params, {}).__enter__()
+        with tracker.open_run("run", params, {}):
+            assert re.search(r"mlflow\.db.*disk is full", capsys.readouterr().err)
     finally:
         sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", limit_pages)
     Path("mlflow.db").write_bytes(b"not a database" * 100)
     store_module._verified_uris.clear()
-    with pytest.raises(AmeanError, match=r"mlflow\.db.*not a database"):
-        Tracker("experiment")
+    with Tracker("experiment").open_run("run", {}, {}) as logger:
+        assert logger is None
+    assert re.search(r"mlflow\.db.*not a database", capsys.readouterr().err)
+
+
+def test_the_environment_names_the_experiment(mlflow_store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Users/name/amean")
+    with (tracker := Tracker("adapt")).open_linked_run(Path(), "run", {}, {}) as logger:
+        assert get_linked_run_id(Path(), "adapt") == logger.run_id
+    assert tracker.client.get_experiment(tracker.experiment_id).name == "/Users/name/amean"
+
+
+def test_a_missing_client_library_is_named_once(mlflow_store, monkeypatch, capsys):
+    for module in ("boto3", "botocore"):
+        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('mlflow.db').resolve()}")
+    Tracker("other").client.create_experiment("remote", "s3://bucket/prefix")
+    with (tracker := Tracker("remote")).open_run("run", {}, {}) as logger:
+        for name in ("first.json", "second.json"):
+            logger.attach_json(name, {})
+    assert capsys.readouterr().err.count("pip install boto3") == 1
+    assert tracker.get_status(logger.run_id) == "FAILED"
+    with pytest.raises(AmeanError, match="pip install boto3"):
+        tracker.client.download_uri(f"runs:/{logger.run_id}/model", Path())
+
+
+def test_metrics_survive_an_outage_that_is_not_polled(mlflow_store, monkeypatch, capsys):
+    failing_call = Mock(side_effect=ConnectionError("http://name:secret@host/api refused"))
+    with (tracker := Tracker("experiment")).open_run("run", {}, {}) as logger:
+        with monkeypatch.context() as patch:
+            patch.setattr(store_module.MlflowClient, "log_batch", failing_call)
+            for step in range(5):
+                logger.log_metrics(step, {"loss": step})
+                logger.flush()
+        assert failing_call.call_count == 2
+    assert "http://name:***@host/api refused" in capsys.readouterr().err
+    assert tracker.get_status(logger.run_id) == "FINISHED"
+    assert len(tracker.client.get_metric_history(logger.run_id, "loss")) == 5

@@ -6,7 +6,6 @@ from amean.config.params import Params
 from amean.data.store import PreparedDataset
 from amean.pipeline.preparation import prepare_dataset
 from amean.reporting.study import draw_study_figures, format_value
-from amean.runs.run_logger import RunLogger
 from amean.runs.tracking import Tracker
 from amean.tuning.study import run_study
 
@@ -21,9 +20,9 @@ def tune_project(
 
 
 def attach_study_figures(params: Params, record: dict[str, Any]) -> dict[str, Any]:
-    logger = RunLogger(Tracker(params.preset).client, record.pop("mlflow_run"))
-    for caption, png in draw_study_figures(record).items():
-        logger.attach_bytes(f"{caption.split()[0].lower()}.png", png)
+    if logger := Tracker(params.preset).get_logger(record.pop("mlflow_run")):
+        for caption, png in draw_study_figures(record).items():
+            logger.attach_bytes(f"{caption.split()[0].lower()}.png", png)
     return record
 
 

@@ -32,7 +32,8 @@ def choose_job_hardware(params: Params) -> Hardware:
 def require_server(params: Params, url: str | None, remedy: str) -> None:
     """On a cluster, reject a store that is a file."""
     scheme, separator, _ = (url or "").partition("://")
-    if params.executor == "slurm" and (not separator or scheme.startswith(("sqlite", "file"))):
+    is_file = scheme.startswith(("sqlite", "file")) if separator else scheme != "databricks"
+    if params.executor == "slurm" and is_file:
         raise ConfigError(
             "executor: slurm cannot use SQLite, whose locks do not hold between machines, so that "
             f"jobs would corrupt it. {remedy}"

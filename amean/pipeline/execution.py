@@ -16,7 +16,7 @@ from amean.runs.training_data import load_inputs
 
 
 def run_pending_jobs(params: Params, jobs: Sequence[Job]) -> Tracker:
-    """Afterwards, each job has a record and a finished run in the returned tracker."""
+    """Afterwards, each job has a record and, unless tracking failed, a finished MLflow run."""
     tracker = open_tracker(params)
 
     def is_finished(job: Job) -> bool:

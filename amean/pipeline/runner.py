@@ -69,17 +69,18 @@ def run_job(job: Job, device: str, report_progress: Callable[[int], None]) -> No
         with_domain_labels=run.overrides.get("amean.partition") == "explicit",
     )
     job.directory.mkdir(parents=True, exist_ok=True)
-    with FileLock(job.directory / "lock"):
-        if not job.record_path.exists():
-            _train(job, dataset, data, choose_hardware(device, job.precision), report_progress)
-        else:  # finished, but this MLflow store lacks it
-            record = read_json(job.record_path)
-            with track_run(job.config, data, job.directory, job.tracking) as logger:
-                assert logger
-                logger.log_curves(record["curves"])
-                _attach_results(logger, job, dataset, record)
+    with (
+        FileLock(job.directory / "lock"),
+        track_run(job.config, data, job.directory, job.tracking) as logger,
+    ):
+        if job.record_path.exists():  # finished, but this MLflow store lacks it
             report_progress(job.config.train.steps)
+        else:
+            hardware = choose_hardware(device, job.precision)
+            _train(job, dataset, data, hardware, report_progress, logger)
         remove_checkpoint(job.directory)
+        if logger:
+            _attach_results(logger, job, dataset, read_json(job.record_path))
 
 
 def _train(
@@ -88,12 +89,13 @@ def _train(
     data: TrainingData,
     hardware: Hardware,
     report_progress: Callable[[int], None],
+    logger: "RunLogger | None",
 ) -> None:
     config, backbone = job.config, job.config.backbone
     inputs = load_inputs(dataset.images, backbone, hardware)
     evaluation = EvaluationCallback(dataset, job.run, inputs, hardware)
     callbacks = [evaluation, ProgressCallback(report_progress)]
-    result = run_training(config, data, hardware, job.directory, callbacks, job.tracking)
+    result = run_training(config, data, hardware, job.directory, callbacks, logger)
 
     save_weights(result.network, job.directory / project.WEIGHTS_FILE)
     arrays = evaluation.compute_activations(result.network) if job.run.setting != "mtda" else {}
@@ -113,8 +115,6 @@ def _train(
         "predictions": encode_predictions(evaluation.predictions),
         "curves": result.curves,
     }
-    assert result.logger
-    _attach_results(result.logger, job, dataset, record)
     write_json(job.record_path, record)
 
 
@@ -126,6 +126,7 @@ def _attach_results(
     names, text = [escape_cell(name) for name in dataset.classes], io.StringIO()
     rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
     csv.writer(text).writerows([["true \\ predicted", *names], *rows])
+    logger.log_curves(record["curves"])
     logger.attach_bytes("confusion_matrix.csv", text.getvalue().encode(errors="replace"))
     logger.attach_json(project.RECORD_FILE, record, "model")
     logger.attach_file(job.directory / project.WEIGHTS_FILE, "model")

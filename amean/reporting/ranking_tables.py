@@ -36,13 +36,15 @@ def _format_difference(
     return Cell(text, highlight if is_significant and estimate.mean < 0 else None)
 
 
-def build_mlflow_url(experiment_id: str, run_id: str = "") -> str:
+def build_mlflow_url(experiment_id: str | None, run_id: str | None = None) -> str:
     """Link to a run, or to the list of runs, on the tracking server or a local `mlflow ui`."""
     url = urlsplit(os.environ.get("MLFLOW_TRACKING_URI", ""))
     origin = "http://127.0.0.1:5000"
     if url.scheme in ("http", "https"):  # without its credentials
         origin = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
-    page = f"experiments/{experiment_id}/runs/{run_id}".rstrip("/")
+    if experiment_id is None:  # tracking failed
+        return origin
+    page = f"experiments/{experiment_id}/runs/{run_id or ''}".rstrip("/")
     return f"{origin}/#/{page}?workflowType=machine_learning"
 
 

@@ -19,6 +19,7 @@ RESULT_NEUTRAL_MODULES = (
     "amean.executors",
     "amean.exits",
     "amean.progress",
+    "amean.runs.failure_guard",
     "amean.runs.mlflow_store",
     "amean.runs.run_logger",
     "amean.runs.tracking",

@@ -1,6 +1,7 @@
 """Open an MLflow store without corrupting it, and without migrating another tool's database."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from typing import Any
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+# MLflow's default of 7 retries blocks for four minutes on an unreachable server.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
 
 import sqlalchemy
 from alembic.runtime.migration import MigrationContext
@@ -20,7 +23,6 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow import entities as entities
 from mlflow.artifacts import download_artifacts
-from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from amean.errors import AmeanError, RunNotFoundError
@@ -28,6 +30,13 @@ from amean.files import compute_digest, get_cache_directory, write_atomically
 from amean.runs import project
 
 _DATABASE_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
+_CLIENT_PACKAGES = {
+    "azure": "azure-storage-blob azure-identity",
+    "botocore": "boto3",
+    "google": "google-cloud-storage",
+    "psycopg2": "psycopg2-binary",
+}
+"""The packages that provide a module, where the names differ."""
 _verified_uris: set[str] = set()
 
 
@@ -76,14 +85,26 @@ def open_existing_store() -> StoreClient:
 def _translate_errors(uri: str) -> Iterator[None]:
     try:
         yield
-    except (MlflowException, sqlalchemy.exc.SQLAlchemyError) as error:
+    except AmeanError:
+        raise
+    except Exception as error:  # the client libraries of the stores share no base class
         missing = getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
-        message = f"MLflow store {_redact_password(uri)}: {str(error).partition('\n')[0]}"
+        message = _redact_passwords(f"MLflow store {uri}: {_describe_error(error)}")
         raise (RunNotFoundError if missing else AmeanError)(message) from error
 
 
-def _redact_password(uri: str) -> str:
-    return str(sqlalchemy.make_url(uri)) if "://" in uri else uri
+def _describe_error(error: Exception) -> str:
+    """MLflow imports a store's client library on first use, and does not depend on it."""
+    for cause in (error, error.__cause__, error.__context__):
+        if isinstance(cause, ModuleNotFoundError) and cause.name:
+            module = cause.name.partition(".")[0]
+            package = _CLIENT_PACKAGES.get(module, module)
+            return f"its client library is not installed: run `pip install {package}`"
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+def _redact_passwords(text: str) -> str:
+    return re.sub(r"(://[^/:\s]*):[^/\s]*@", r"\1:***@", text)
 
 
 def _prepare_database(uri: str) -> None:
@@ -112,8 +133,7 @@ def _require_current_schema(url: sqlalchemy.URL, path: Path | None) -> None:
     if not (path and can_migrate):
         raise AmeanError(
             f"{path or url} has another MLflow version's schema, and was left unchanged. Set "
-            "MLFLOW_TRACKING_URI to another store, or upgrade this one with `mlflow db upgrade`. "
-            "`amean adapt --no-track` needs no store."
+            "MLFLOW_TRACKING_URI to another store, or upgrade this one with `mlflow db upgrade`."
         )
     with write_atomically(path) as temporary_path:
         shutil.copyfile(path, temporary_path)

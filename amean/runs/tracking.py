@@ -7,7 +7,8 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -16,23 +17,37 @@ import psutil
 from amean.errors import RunNotFoundError, TrainingStopped
 from amean.files import read_json, write_json
 from amean.runs import project
+from amean.runs.failure_guard import FailureGuard
 from amean.runs.mlflow_store import StoreClient, entities, get_tracking_uri, lock_store
-from amean.runs.run_logger import RunLogger
+from amean.runs.run_logger import RunLogger, replace_surrogates
 
 BATCH_VARIABLE = "AMEAN_BATCH"
 """Names the Slurm submission that a process belongs to."""
 _LINKS_FILE = "mlflow.json"
+_PAGE_SIZE = 100
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
 
 class Tracker:
-    """An experiment in `MLFLOW_TRACKING_URI`, or in the project's `mlflow.db`."""
+    """An experiment in `MLFLOW_TRACKING_URI`, or in the project's `mlflow.db`.
+
+    A failure of the store is a warning: the methods then return None, or do nothing.
+    """
+
+    client: StoreClient
+    """Unset if the store could not be opened. Its methods raise."""
 
     def __init__(self, experiment: str) -> None:
-        self.experiment = experiment
+        self.experiment, self._guard = resolve_experiment_name(experiment), FailureGuard()
+        self.experiment_id = self._guard.try_call(self._open_store)
+
+    def _try_call[T](self, function: Callable[[], T]) -> T | None:
+        return self._guard.try_call(function) if self.experiment_id else None
+
+    def _open_store(self) -> str:
         self.client = StoreClient(get_tracking_uri())
         with lock_store(self.client.uri):
-            self.experiment_id = self._open_experiment()
+            return self._open_experiment()
 
     def _open_experiment(self) -> str:
         is_default_store = not os.environ.get("MLFLOW_TRACKING_URI")
@@ -58,15 +73,21 @@ class Tracker:
         self._terminate_runs(lambda tags: tags.get("batch") == batch)
 
     def _terminate_runs(self, is_orphaned: Callable[[Mapping[str, str]], bool]) -> None:
-        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
-        for run in self.client.search_runs(experiments, "status = 'RUNNING'", max_results=50_000):
-            tags = run.data.tags
-            is_ours = {"host", "setting"} <= tags.keys() and _is_process_tag(tags.get("process"))
-            if is_ours and is_orphaned(tags):
-                self.client.set_terminated(run.info.run_id, "KILLED")
+        def terminate_matches() -> None:
+            experiments = _collect_pages(self.client.search_experiments)
+            for ids in batched((item.experiment_id for item in experiments), _PAGE_SIZE):
+                search = partial(self.client.search_runs, list(ids), "status = 'RUNNING'")
+                for run in _collect_pages(search):
+                    if _is_our_run(run.data.tags) and is_orphaned(run.data.tags):
+                        self.client.set_terminated(run.info.run_id, "KILLED")
+
+        self._try_call(terminate_matches)
 
     def get_status(self, run_id: str | None) -> str | None:
         """Return None unless the run is an undeleted run of this experiment."""
+        return self._try_call(lambda: self._fetch_status(run_id))
+
+    def _fetch_status(self, run_id: str | None) -> str | None:
         try:
             info = self.client.get_run(run_id).info if run_id else None
         except RunNotFoundError:
@@ -75,6 +96,17 @@ class Tracker:
             return str(info.status)
         return None
 
+    def has_finished_run(self, key: str) -> bool:
+        """Whether a FINISHED run has this digest as its tag `key`."""
+        query = f"tags.key = '{key}' and status = 'FINISHED'"
+        return bool(self._try_call(lambda: self.client.search_runs([self.experiment_id], query)))
+
+    def get_logger(self, run_id: str | None) -> RunLogger | None:
+        """Return a logger that adds to an existing run, and leaves its status unchanged."""
+        if not (run_id and self.get_status(run_id)):
+            return None
+        return self._try_call(lambda: RunLogger(self.client, run_id))
+
     @contextmanager
     def open_run(
         self,
@@ -82,24 +114,15 @@ class Tracker:
         params: Mapping[str, Any],
         tags: Mapping[str, str],
         resume_id: str | None = None,
-    ) -> Iterator[RunLogger]:
+    ) -> Iterator[RunLogger | None]:
         """Start a run, or resume `resume_id`. The block's outcome sets the final status."""
-        owner = {"host": socket.gethostname(), "process": _get_process_tag(os.getpid())}
-        if BATCH_VARIABLE in os.environ:
-            owner["batch"] = os.environ[BATCH_VARIABLE]
-        if resume_id and self.get_status(resume_id):
-            run_id = resume_id
-            self.client.log_batch(run_id, tags=[entities.RunTag(*item) for item in owner.items()])
-            self.client.update_run(run_id, "RUNNING")
-        else:
-            all_tags = {**tags, **owner, **_get_source_tags()}
-            encodable = {k: v.encode(errors="replace").decode() for k, v in all_tags.items()}
-            run = self.client.create_run(self.experiment_id, tags=encodable, run_name=name[:250])
-            run_id = run.info.run_id
-            logged_params = [entities.Param(key, str(value)) for key, value in params.items()]
-            self.client.log_batch(run_id, params=logged_params)
-        logger, status = RunLogger(self.client, run_id), "KILLED"
+        logger = self._try_call(lambda: self._start_run(name, tags, resume_id))
+        if logger is None:
+            yield None
+            return
+        status, message = "KILLED", None
         try:
+            logger.log_params(params)
             yield logger
             status = "FINISHED"
         except TrainingStopped as reason:
@@ -107,27 +130,53 @@ class Tracker:
             logger.set_tag("pruned", str(reason))
             raise
         except Exception as error:
-            status = "FAILED"
-            logger.set_tag("error", str(error)[:1000])
+            status, message = "FAILED", str(error)
             raise
         finally:
-            logger.flush()
-            self.client.set_terminated(run_id, status)
+            logger.end_run(status, message)
+
+    def _start_run(self, name: str, tags: Mapping[str, str], resume_id: str | None) -> RunLogger:
+        owner = {"host": socket.gethostname(), "process": _get_process_tag(os.getpid())}
+        if BATCH_VARIABLE in os.environ:
+            owner["batch"] = os.environ[BATCH_VARIABLE]
+        if resume_id and self._fetch_status(resume_id):
+            self.client.log_batch(resume_id, tags=[entities.RunTag(*tag) for tag in owner.items()])
+            self.client.update_run(resume_id, "RUNNING")
+            return RunLogger(self.client, resume_id)
+        all_tags = {**tags, **owner, **_get_source_tags()}
+        encodable = {key: replace_surrogates(value) for key, value in all_tags.items()}
+        run_name = replace_surrogates(name)[:250]
+        run = self.client.create_run(self.experiment_id, tags=encodable, run_name=run_name)
+        return RunLogger(self.client, run.info.run_id)
 
     @contextmanager
     def open_linked_run(
         self, directory: Path, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
-    ) -> Iterator[RunLogger]:
+    ) -> Iterator[RunLogger | None]:
         """Like `open_run`, but resume the run that `directory` is linked to, and link a new one."""
         links = _read_links(directory)
         with self.open_run(name, params, tags, links.get(self.experiment)) as logger:
-            write_json(directory / _LINKS_FILE, links | {self.experiment: logger.run_id})
+            if logger:
+                write_json(directory / _LINKS_FILE, links | {self.experiment: logger.run_id})
             yield logger
+
+
+def resolve_experiment_name(default: str) -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or default
 
 
 def get_linked_run_id(directory: Path, experiment: str) -> str | None:
     """Return the ID of the MLflow run that was last started for a run directory."""
-    return _read_links(directory).get(experiment)
+    return _read_links(directory).get(resolve_experiment_name(experiment))
+
+
+def _collect_pages(search: Callable[..., Any]) -> list[Any]:
+    """Return all results of a paged search. A change between pages would shift their offsets."""
+    page = search(max_results=_PAGE_SIZE)
+    results = list(page)
+    while page.token:
+        results += (page := search(max_results=_PAGE_SIZE, page_token=page.token))
+    return results
 
 
 def _read_links(directory: Path) -> dict[str, str]:
@@ -145,8 +194,9 @@ def _get_process_tag(pid: int) -> str:
         return ""
 
 
-def _is_process_tag(tag: str | None) -> bool:
-    return bool(re.fullmatch(r"\d+@\d+", tag or ""))
+def _is_our_run(tags: Mapping[str, str]) -> bool:
+    has_process_tag = re.fullmatch(r"\d+@\d+", tags.get("process", ""))
+    return bool(has_process_tag) and {"host", "setting"} <= tags.keys()
 
 
 def _is_alive(process_tag: str) -> bool:

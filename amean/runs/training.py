@@ -10,6 +10,7 @@ from torch import Tensor
 
 from amean.hardware import Hardware
 from amean.networks.classifier import Classifier
+from amean.runs.failure_guard import FailureGuard
 from amean.runs.history import Curves, Evaluator, History
 from amean.runs.training_data import TrainingData
 from amean.training.callbacks import Callback
@@ -18,6 +19,7 @@ from amean.training.run_config import RunConfig
 
 if TYPE_CHECKING:
     from amean.runs.run_logger import RunLogger
+    from amean.runs.tracking import Tracker
 
 _CHECKPOINT_FILE, _HISTORY_FILE = "checkpoint.pt", "history.json"
 
@@ -51,23 +53,25 @@ def run_training(
     hardware: Hardware,
     directory: Path,
     callbacks: Sequence[Callback] = (),
-    tracking: TrackingSpec | None = None,
+    logger: "RunLogger | TrackingSpec | None" = None,
 ) -> RunResult:
-    """Train to the last step, resuming the checkpoint and the MLflow run of `directory`.
+    """Train to the last step, resuming the checkpoint in `directory`.
 
     Args:
         directory: named after the run's key. The caller locks it, and calls `remove_checkpoint`
             once the results are stored.
-        tracking: None logs nothing, and does not import MLflow.
+        logger: from `track_run`, which the caller leaves once the results are stored and uploaded.
     """
+    if isinstance(logger, TrackingSpec):
+        with track_run(config, data, directory, logger) as opened:
+            return run_training(config, data, hardware, directory, callbacks, opened)
     directory.mkdir(parents=True, exist_ok=True)
-    with track_run(config, data, directory, tracking) as logger:
-        task = data.build_task(config.backbone, hardware)
-        history = History(directory / _HISTORY_FILE, logger)
-        for callback in callbacks:
-            if isinstance(callback, Evaluator):
-                callback.log_metrics = history.on_metrics
-        result = train(task, config, hardware, [history, *callbacks], directory / _CHECKPOINT_FILE)
+    task = data.build_task(config.backbone, hardware)
+    history = History(directory / _HISTORY_FILE, logger)
+    for callback in callbacks:
+        if isinstance(callback, Evaluator):
+            callback.log_metrics = history.on_metrics
+    result = train(task, config, hardware, [history, *callbacks], directory / _CHECKPOINT_FILE)
     return RunResult(
         result.network, result.partition, result.metrics, history.curves, history.seconds, logger
     )
@@ -82,21 +86,34 @@ def remove_checkpoint(directory: Path) -> None:
 def track_run(
     config: RunConfig, data: TrainingData, directory: Path, spec: TrackingSpec | None
 ) -> "Iterator[RunLogger | None]":
-    """Start or resume the MLflow run that belongs to `directory`."""
-    if spec is None:
+    """Start or resume the MLflow run that belongs to `directory`, and end it with the block.
+
+    No failure of MLflow raises, here or in the logger. The run is FINISHED only if the block
+    succeeds and the store has accepted everything logged.
+
+    Yields:
+        None if the run could not be started, or if `spec` is None, which does not import MLflow.
+    """
+    tracker = FailureGuard().try_call(lambda: _open_tracker(spec.experiment)) if spec else None
+    if spec is None or tracker is None:
         yield None
         return
-    from amean.runs.tracking import Tracker
-
     settings = config.describe()
     tags = {name: str(settings[name]) for name in ("method", "backbone", "seed")}
     tags |= {"source": spec.source, "target": spec.target, "setting": spec.setting, **spec.tags}
     params = settings | {"data": data.fingerprint}
-    tracker = Tracker(spec.experiment)
-    tracker.terminate_orphaned_runs()
     with tracker.open_linked_run(directory, spec.name, params, tags) as logger:
-        inputs = {"source": data.source_indices, "target": data.target_indices}
-        for role, indices in inputs.items():
-            logger.log_dataset(tags[role], data.images.fingerprint(indices), role, len(indices))
-        logger.attach_json("settings.json", settings)
+        if logger:
+            inputs = {"source": data.source_indices, "target": data.target_indices}
+            for role, indices in inputs.items():
+                logger.log_dataset(tags[role], data.images.fingerprint(indices), role, len(indices))
+            logger.attach_json("settings.json", settings)
         yield logger
+
+
+def _open_tracker(experiment: str) -> "Tracker":
+    from amean.runs.tracking import Tracker  # a GPU node may lack MLflow
+
+    tracker = Tracker(experiment)
+    tracker.terminate_orphaned_runs()
+    return tracker

@@ -82,7 +82,8 @@ def run_study(
     tags = scope | {"preset": params.preset, "setting": "study", "objective": tune.objective}
     run_name, previous_run_id = f"study {study.study_name}", study.user_attrs.get("mlflow_run")
     with tracker.open_run(run_name, signature["settings"], tags, previous_run_id) as logger:
-        study.set_user_attr("mlflow_run", logger.run_id)
+        run_id = logger.run_id if logger else previous_run_id
+        study.set_user_attr("mlflow_run", run_id)
         if slots := _list_missing_slots(study, tune.trials):
             if params.executor == "local":
                 load_inputs(dataset.images, backbone, hardware)  # fills the feature cache once
@@ -92,7 +93,7 @@ def run_study(
                     params, tracker, run_reference_job, [reference], "Reference labels", steps
                 )
             paths = dataset.directory.resolve(), reference.labels_path if reference else None
-            job = TrialJob(params, paths[0], run, study.study_name, logger.run_id, paths[1])
+            job = TrialJob(params, paths[0], run, study.study_name, run_id, paths[1])
             jobs = [replace(job, slot=slot) for slot in slots]
             _run_jobs(params, tracker, run_trial, jobs, f"Trials of {study.study_name}", 1)
         record = summarize_study(study, tune)
@@ -100,8 +101,10 @@ def run_study(
         dotted_settings = {key: value for key, value in settings.items() if "." in key}
         result = build_study_result(run.method, backbone, dotted_settings)
         store_study_result(study, result, tune.study or params.preset, tune.objective)
-        logger.log_summary_metrics({f"score/{k}": v for k, v in record["best"]["scores"].items()})
-    return record | {"scope": scope | {"schedule": params.schedule}, "mlflow_run": logger.run_id}
+        if logger:
+            scores = record["best"]["scores"]
+            logger.log_summary_metrics({f"score/{key}": value for key, value in scores.items()})
+    return record | {"scope": scope | {"schedule": params.schedule}, "mlflow_run": run_id}
 
 
 def _compute_signature(

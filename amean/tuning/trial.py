@@ -26,7 +26,7 @@ from amean.pipeline.resolution import resolve_run_config
 from amean.pipeline.run_spec import RunSpec
 from amean.runs import project
 from amean.runs.run_key import compute_run_key
-from amean.runs.training import run_training
+from amean.runs.training import run_training, track_run
 from amean.runs.training_data import TrainingData
 from amean.tuning.scoring import ScoreCallback, split_source
 from amean.tuning.storage import FINISHED_STATES, open_storage
@@ -39,7 +39,7 @@ class TrialJob:
     dataset_directory: Path
     run: RunSpec
     study_name: str
-    parent_run_id: str
+    parent_run_id: str | None
     reference_path: Path | None
     slot: int = 0
     """Slot 0 has the current settings."""
@@ -139,11 +139,9 @@ def score_settings(
     is_oracle = objective == "oracle"
     callback = ScoreCallback(dataset, run, config, hardware, reference_labels, is_oracle, on_scores)
 
-    tags = {
-        "mlflow.parentRunId": job.parent_run_id,
-        "study": job.study_name,
-        "objective": objective,
-    }
+    tags = {"study": job.study_name, "objective": objective}
+    if job.parent_run_id:
+        tags["mlflow.parentRunId"] = job.parent_run_id
     name = run_name + " (oracle)" * is_oracle
     tracking = replace(build_tracking_spec(params, run, tags), name=name, setting="trial")
     run_key = compute_run_key(config, data.fingerprint, __name__)
@@ -151,7 +149,8 @@ def score_settings(
     directory = project.get_run_directory(key)
     with FileLock(project.get_run_directory("trials") / f"{key}.lock"):
         try:
-            run_training(config, data, hardware, directory, [callback], tracking)
+            with track_run(config, data, directory, tracking) as logger:
+                run_training(config, data, hardware, directory, [callback], logger)
         except (TrainingStopped, DivergedError):
             shutil.rmtree(directory)
             raise
