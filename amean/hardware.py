@@ -2,14 +2,17 @@
 
 import ctypes
 import platform
+import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
+from functools import cache, wraps
 
 import torch
 
 from amean.config.settings import Precision
 from amean.errors import ConfigError
+from amean.progress import console
 
 
 @dataclass(frozen=True)
@@ -39,20 +42,63 @@ class Hardware:
 
 def choose_hardware(device: str = "auto", precision: Precision = "auto") -> Hardware:
     """`auto` takes CUDA, then MPS, then the CPU, and bf16 where the chip computes it natively."""
-    device_counts = {
-        "cuda": torch.cuda.device_count(),
-        "mps": int(torch.mps.is_available()),
-        "cpu": 1,
-    }
-    if device == "auto":
-        device = next(device_type for device_type, count in device_counts.items() if count)
-    device_type, _, index = device.partition(":")
-    if device_type not in device_counts or not (index or "0").isdecimal():
+    resolved = torch.device(list_devices(device)[0])
+    bf16 = _has_native_bf16(resolved) if precision == "auto" else precision == "bf16"
+    return Hardware(resolved, bf16)
+
+
+def list_devices(device: str) -> list[str]:
+    """Return the usable devices that `device` stands for, which may be several GPUs.
+
+    `auto` and `cuda` skip a GPU that CUDA cannot use, and print the reason.
+    """
+    if not re.fullmatch(r"auto|(cpu|mps|cuda)(:[0-9]+)?", device):
         raise ConfigError(f"device: expected auto, cpu, mps, cuda or cuda:N, got {device!r}")
-    if int(index or 0) >= device_counts[device_type]:
-        raise ConfigError(f"device: this machine has no {device}")
-    bf16 = _has_native_bf16(torch.device(device)) if precision == "auto" else precision == "bf16"
-    return Hardware(torch.device(device), bf16)
+    device_type, _, index = device.partition(":")
+    if device_type in ("cpu", "mps"):
+        if int(index or 0) or (device_type == "mps" and not torch.mps.is_available()):
+            raise ConfigError(f"device: this machine has no {device}")
+        return [device_type]
+    gpu_indices = [i for i in range(torch.cuda.device_count()) if not index or i == int(index)]
+    problems = {f"cuda:{i}": _find_cuda_problem(i) for i in gpu_indices}
+    usable = [name for name, problem in problems.items() if not problem]
+    reasons = [f"{name} is unusable: {problem}" for name, problem in problems.items() if problem]
+    if not usable and device != "auto":
+        reason = f"this machine has no {device} that torch {torch.__version__} can use"
+        raise ConfigError(f"device: {reasons[0] if reasons else reason}")
+    usable = usable or ["mps" if torch.mps.is_available() else "cpu"]
+    for reason in reasons:
+        _print_once(f"Using {', '.join(usable)}, because {reason}")
+    return usable
+
+
+@cache
+def _print_once(message: str) -> None:
+    console.print(message)
+
+
+@cache
+def _find_cuda_problem(index: int) -> str | None:
+    """Return why a GPU cannot compute. `device_count` asks NVML, which lists such GPUs too.
+
+    No kernel is launched, because that would create a context in every GPU's memory.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            major, minor = torch.cuda.get_device_capability(index)  # initializes the driver
+    except Exception as error:  # RuntimeError, AssertionError or DeferredCudaCallError
+        return str(error).strip().partition("\n")[0]
+    # A binary runs on later minor versions, and PTX on all later versions. ROCm lists neither.
+    targets = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not targets or any(
+        (int(x), int(y)) <= (major, minor) and (kind == "compute" or int(x) == major)
+        for kind, x, y in targets
+    ):
+        return None
+    return (
+        f"torch {torch.__version__} has no kernels for its compute capability, {major}.{minor}. "
+        "Install a build that does, from https://pytorch.org/get-started/"
+    )
 
 
 def full_precision[**P, R](function: Callable[P, R]) -> Callable[P, R]:

@@ -9,6 +9,7 @@ import amean
 from amean.config.settings import Backbone
 from amean.hardware import choose_hardware
 from amean.methods.revgrad import RevGrad
+from amean.networks.capture import WARMUP_CALLS, CapturedFunction
 from amean.training.callbacks import Callback
 from amean.training.concurrent import run_concurrently
 from amean.training.loop import iterate_training, train
@@ -62,7 +63,25 @@ def test_concurrent_runs_match_single_runs(hardware):
         assert_same_weights(results[config.seed].network, train(task, config, hardware).network)
 
 
-def test_a_captured_run_resumes_from_a_checkpoint(hardware, tmp_path, monkeypatch):
+def test_destroying_a_graph_leaves_another_graph_on_its_stream_intact(hardware):
+    left, right = torch.randn(2, 16, 2**16, device=hardware.device)  # split-K needs a workspace
+    product = torch.empty(16, 16, device=hardware.device)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graphs = [CapturedFunction(hardware.device) for _ in range(2)]
+        for graph in graphs * (WARMUP_CALLS + 1):
+            graph.run(lambda: torch.mm(left, right.T, out=product))
+        del graph, graphs[1]
+        canaries = [torch.zeros(2**23, device=hardware.device) for _ in range(8)]
+        graphs[0].run(pytest.fail)
+        assert not any(canary.any() for canary in canaries)
+        torch.testing.assert_close(product, left @ right.T)
+
+
+@pytest.mark.parametrize("is_resident", [True, False])
+def test_a_captured_run_resumes_whether_or_not_the_data_still_fits(
+    is_resident, hardware, tmp_path, monkeypatch
+):
     class Interrupt(Callback):
         def on_metrics(self, step, metrics):
             if step == 14:
@@ -72,7 +91,11 @@ def test_a_captured_run_resumes_from_a_checkpoint(hardware, tmp_path, monkeypatc
     arguments = make_bars_task(device=hardware.device)[0], make_phased_config("amean"), hardware
     with pytest.raises(KeyboardInterrupt):
         train(*arguments, [Interrupt()], tmp_path / "checkpoint.pt")
-    resumed = train(*arguments, checkpoint=tmp_path / "checkpoint.pt")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "mem_get_info", lambda device: (2**30 * is_resident, 2**30))
+        task = make_bars_task(device=hardware.device)[0]
+    assert task.source.is_resident == is_resident
+    resumed = train(task, *arguments[1:], checkpoint=tmp_path / "checkpoint.pt")
     assert_same_weights(resumed.network, train(*arguments).network)
 
 

@@ -30,11 +30,22 @@ def test_a_cluster_rejects_a_file_as_its_mlflow_store(uri, domains, monkeypatch)
     assert not list(Path().glob("*.db"))
 
 
-def test_jobs_get_the_gpu_that_slurm_is_asked_for(tmp_path, domains):
-    cluster = {"executor": "slurm", "device": "auto"}
-    params = write_params(tmp_path, domains, **cluster, slurm__gpus_per_node=1)
-    assert str(choose_job_hardware(params)) == "cuda, bf16"
-    assert choose_job_hardware(write_params(tmp_path, domains, **cluster)).device.type == "cpu"
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"gpus_per_node": 1}, "cuda"),
+        ({"gres": "tmp:10G,gpu:a100:10"}, "cuda"),
+        ({"additional_parameters": {"gres": "gpu"}}, "cuda"),
+        ({"additional_parameters": {"gpus-per-task": "h100:1"}}, "cuda"),
+        ({"additional_parameters": {"tres_per_task": "cpu=4,gres/gpu=1"}}, "cuda"),
+        ({"gpus_per_node": None, "additional_parameters": None}, "cpu"),
+        ({"gres": "tmp:10G", "mem_per_gpu": "8G"}, "cpu"),
+        ({"additional_parameters": {"gres": "gpu:0", "gpus": 0}}, "cpu"),
+    ],
+)
+def test_jobs_get_the_gpu_that_slurm_is_asked_for(options, expected, tmp_path, domains):
+    params = write_params(tmp_path, domains, executor="slurm", device="auto", slurm=options)
+    assert choose_job_hardware(params).device.type == expected
 
 
 def run_job_and_crash_once(job, device, report_progress):

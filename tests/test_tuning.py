@@ -2,6 +2,7 @@ import os
 import shutil
 import threading
 import time
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from amean.tuning.results import load_study_result
 from amean.tuning.scoring import ScoreCallback
 from amean.tuning.selection import select_best_trial
 from amean.tuning.space import resolve_space
+from amean.tuning.storage import open_storage
 from amean.tuning.study import run_study
 from benchmarks import servers
 from tests.helpers import REPOSITORY, TINY, prepare_project, save_image, write_params
@@ -159,6 +161,28 @@ def test_an_applied_study_is_still_continued(domains, in_process):
     record["best"]["settings"]["amean.gamma"] = 2.0
     apply_settings(Path("params.yaml"), params, record)
     assert run_study(load_params(), dataset)["study"] == record["study"]
+
+
+@pytest.mark.parametrize("stalled_progress", [0.5, 1])
+def test_a_trial_that_is_failed_during_a_stall_is_repeated(
+    stalled_progress, domains, in_process, monkeypatch
+):
+    params, dataset = prepare_study(domains, tune__trials=1)
+    storage = open_storage(None)
+
+    def score_with_one_stall(job, settings, device, run_name, on_scores):
+        study = optuna.load_study(study_name=job.study_name, storage=storage)
+        for progress in (0.5, 1):
+            if (run_name, progress) == ("trial 0", stalled_progress):
+                study.tell(0, state=TrialState.FAIL)  # as `fail_stale_trials` does
+            on_scores(progress, scores := defaultdict(float, {params.tune.objective: 0.5}))
+        return scores
+
+    monkeypatch.setattr("amean.tuning.trial.score_settings", score_with_one_stall)
+    record = run_study(params, dataset)
+    trials = optuna.load_study(study_name=record["study"], storage=storage).trials
+    assert [trial.state for trial in trials] == [TrialState.FAIL, TrialState.COMPLETE]
+    assert trials[0].params == trials[1].params
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 """Submit jobs to the configured executor, and retry those whose process died."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -21,12 +22,23 @@ def choose_job_hardware(params: Params) -> Hardware:
     """Return the jobs' hardware. A cluster's GPUs cannot be probed from the submitting host."""
     if params.executor == "local":
         return choose_hardware(params.device, params.precision)
-    gpu_requests = (value for key, value in params.slurm.items() if "gpu" in key or key == "gres")
-    if params.device == "cuda" or (params.device == "auto" and any(gpu_requests)):
+    if params.device == "cuda" or (params.device == "auto" and _requests_gpu(params.slurm)):
         return Hardware(torch.device("cuda"), bf16=params.precision != "fp32")
     if params.device not in ("auto", "cpu"):
         raise ConfigError(f"device: on Slurm, expected auto, cpu or cuda, got {params.device!r}")
     return choose_hardware("cpu", params.precision)
+
+
+def _requests_gpu(options: Mapping[str, Any]) -> bool:
+    """Whether submitit's options, or sbatch's in `additional_parameters`, allocate a GPU."""
+    requests = []
+    for key, value in (*options.items(), *(options.get("additional_parameters") or {}).items()):
+        name, items = key.replace("-", "_"), str(value or 0).split(",")
+        if re.fullmatch(r"(num_)?gpus(_per_(node|socket|task))?", name):
+            requests += items
+        elif name in ("gres", "tres_per_task"):
+            requests += [item for item in items if re.match(r"(gres[:/])?(gpu|mps|shard)\b", item)]
+    return any(not re.fullmatch(r"(.*[:=])?0", request) for request in requests)
 
 
 def require_server(params: Params, url: str | None, remedy: str) -> None:

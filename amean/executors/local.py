@@ -15,7 +15,7 @@ from joblib import cpu_count
 
 from amean.errors import JobDiedError
 from amean.executors.processes import get_worker_context
-from amean.hardware import choose_hardware, reuse_memory
+from amean.hardware import list_devices, reuse_memory
 
 type JobFunction[J] = Callable[[J, str, Callable[[int], None]], None]
 """Takes a job, a device, and a function to call with each increment of progress."""
@@ -32,12 +32,9 @@ def get_thread_budget() -> int:
 
 def list_worker_devices(device: str, worker_count: int | str) -> list[str]:
     """Return a device per worker. `auto` is one worker per thread of the budget, or per GPU."""
-    resolved = choose_hardware(device).device
-    devices = [str(resolved)]
-    if resolved.type == "cuda" and resolved.index is None:
-        devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    devices = list_devices(device)
     if not isinstance(worker_count, int):
-        worker_count = get_thread_budget() if resolved.type == "cpu" else len(devices)
+        worker_count = get_thread_budget() if devices == ["cpu"] else len(devices)
     return [devices[index % len(devices)] for index in range(worker_count)]
 
 

@@ -18,6 +18,7 @@ from submitit.core.utils import FailedJobError, pickle_load
 
 from amean.errors import AmeanError, ConfigError, JobDiedError
 from amean.executors.local import JobFunction
+from amean.exits import describe_expected_error
 from amean.files import get_cache_directory
 from amean.hardware import reuse_memory
 from amean.runs import project
@@ -42,8 +43,10 @@ class _SlurmTask:
         reuse_memory()
         try:
             function(job, device, lambda increment: None)
-        except (AmeanError, OSError) as error:
-            return error
+        except Exception as error:
+            if (message := describe_expected_error(error)) is None:
+                raise
+            return AmeanError(message)
         return None
 
     def checkpoint(self, *arguments: Any) -> submitit.helpers.DelayedSubmission:

@@ -39,8 +39,11 @@ class CapturedFunction:
         if self._enabled and self._graph is None:
             self._call_count += 1
             with self._use_capture_stream():
-                if self._call_count <= WARMUP_CALLS:
+                if self._call_count < WARMUP_CALLS:
                     function()
+                    return
+                if self._call_count == WARMUP_CALLS:
+                    self._check_synchronization(function)
                     return
                 self._try_capture(function)
         if self._enabled and self._graph is not None:
@@ -61,6 +64,25 @@ class CapturedFunction:
             yield
         current.wait_stream(self._side_stream)
 
+    def _check_synchronization(self, function: Callable[[], None]) -> None:
+        """Call `function` eagerly, and rule out a capture if it waits for the device.
+
+        The capture itself cannot be checked: torch 2.14 synchronizes at its first random operation.
+        """
+        previous_mode = torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(record=True, action="always") as messages:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                function()
+            finally:
+                torch.cuda.set_sync_debug_mode(previous_mode)
+        if any("called a synchronizing CUDA operation" in str(m.message) for m in messages):
+            self._disable_capture("the step synchronizes with the host")
+
+    def _disable_capture(self, reason: str) -> None:
+        self._enabled = False
+        console.print(f"CUDA graph capture failed, so training runs eagerly: {reason}")
+
     def _try_capture(self, function: Callable[[], None]) -> None:
         free_bytes, total_bytes = torch.cuda.mem_get_info(self._device)
         if free_bytes < total_bytes / 2:  # the pools of deleted graphs are not freed in a capture
@@ -70,14 +92,12 @@ class CapturedFunction:
         try:
             self._capture(self._graph, function)
         except RuntimeError as error:
-            self._enabled = False
-            reason = str(error).partition("\n")[0]
-            console.print(f"CUDA graph capture failed, so training runs eagerly: {reason}")
+            self._disable_capture(str(error).partition("\n")[0])
             # An aborted capture leaves the generators in capture mode. A complete one resets them.
             self._capture(torch.cuda.CUDAGraph(), lambda: None)
 
     def _capture(self, graph: torch.cuda.CUDAGraph, function: Callable[[], None]) -> None:
-        with warnings.catch_warnings(action="ignore"), _guard_capture():
+        with warnings.catch_warnings(action="ignore"), _isolate_capture():
             # torch 2.11 needs the registration, and later releases deprecate it.
             if register := getattr(graph, "register_generator_state", None):
                 for generator in self._generators:
@@ -101,14 +121,18 @@ def step_optimizer(optimizer: torch.optim.Optimizer) -> None:
 
 
 @contextmanager
-def _guard_capture() -> Iterator[None]:
-    """Raise before a host read can invalidate the capture, and destroy no other graph during it."""
-    mode, gc_enabled = torch.cuda.get_sync_debug_mode(), gc.isenabled()
-    torch.cuda.set_sync_debug_mode("error")
+def _isolate_capture() -> Iterator[None]:
+    """Destroy no other graph during a capture, and give the graph its own cuBLAS workspace.
+
+    Before torch 2.16, destroying a graph frees its stream's workspace, even if another graph uses
+    it. A workspace that is allocated during a capture belongs to that graph's memory pool instead.
+    """
+    gc_enabled = gc.isenabled()
     gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()
     try:
         yield
     finally:
-        torch.cuda.set_sync_debug_mode(mode)
+        torch._C._cuda_clearCublasWorkspaces()
         if gc_enabled:
             gc.enable()

@@ -8,6 +8,7 @@ from amean.data.store import PreparedDataset
 from amean.errors import AmeanError
 from amean.evaluation.scoring import compute_pooled_accuracy
 from amean.executors.dispatch import choose_job_hardware, open_tracker, submit_jobs
+from amean.exits import describe_expected_error
 from amean.files import read_json
 from amean.pipeline.runner import Job, run_job
 from amean.progress import console, progress_bar
@@ -58,5 +59,4 @@ def _get_step_count(job: Job) -> int:
 
 
 def _format_error(error: BaseException) -> str:
-    is_expected = isinstance(error, AmeanError | OSError)
-    return str(error) if is_expected else "".join(traceback.format_exception(error))
+    return describe_expected_error(error) or "".join(traceback.format_exception(error))

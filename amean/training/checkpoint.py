@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from amean.exits import describe_memory_error
 from amean.files import write_atomically
 from amean.progress import console
 from amean.training.trainer import Trainer
@@ -30,6 +31,8 @@ def restore_checkpoint(trainer: Trainer, path: Path) -> None:
         buffer.seek(0)
         state = torch.load(buffer, map_location="cpu", weights_only=True)
     except Exception as error:  # the errors of zipfile, pickle and torch share no base class
+        if describe_memory_error(error):
+            raise
         console.print(f"The checkpoint {path} is damaged ({error}): training restarts at step 0.")
         path.unlink(missing_ok=True)
         return

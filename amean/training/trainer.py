@@ -46,10 +46,10 @@ class Trainer:
     def __init__(self, task: Task, config: RunConfig, hardware: Hardware) -> None:
         self.task, self.config, self.hardware = task, config, hardware
         self.step = 0
-        is_resident = task.source.is_resident and task.target.is_resident
-        self._sampling_device = hardware.device if is_resident else _HOST
-        step_device = hardware.device if hardware.device.type == "cuda" else _HOST
-        self._step_counter = torch.zeros((), dtype=torch.long, device=step_device)
+        # Independent of where the data is stored, which depends on free memory: the generators of
+        # the host and of CUDA have different sequences and states.
+        self._sampling_device = hardware.device if hardware.device.type == "cuda" else _HOST
+        self._step_counter = torch.zeros((), dtype=torch.long, device=self._sampling_device)
 
         torch.manual_seed(config.seed)
         self._source_generator, self._target_generator = (
@@ -66,7 +66,7 @@ class Trainer:
             get_method_class(config.method)(network, config.settings, context)
         )
         self.optimizers = {
-            name: PlayerOptimizer(player, config.train, step_device)
+            name: PlayerOptimizer(player, config.train, self._sampling_device)
             for name, player in self.method.players().items()
         }
         self._loss_accumulator = LossAccumulator()
@@ -78,15 +78,16 @@ class Trainer:
         self._weighted_sampler = WeightedSampler(self._single_group, self._sampling_device)
         self._update_samplers()
 
-        self.uses_graphs = self._should_capture(is_resident)
+        self.uses_graphs = self._should_capture()
         self.graph: CapturedFunction | None = None
         self._phase_key: Hashable = None
 
-    def _should_capture(self, is_resident: bool) -> bool:
+    def _should_capture(self) -> bool:
         mode = self.config.train.compile
         requested = mode == "graphs" or (mode != "none" and self.method.is_capturable())
         if not requested or self.hardware.device.type != "cuda":
             return False
+        is_resident = self.task.source.is_resident and self.task.target.is_resident
         if not is_resident:
             console.print("The data exceeds a quarter of free GPU memory: training runs eagerly.")
         return is_resident

@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from amean.config.params import Dimension, Params
 from amean.data.store import PreparedDataset
-from amean.errors import DivergedError, TrainingStopped
+from amean.errors import AmeanError, DivergedError, TrainingStopped
 from amean.files import compute_digest
 from amean.hardware import choose_hardware
 from amean.pipeline.jobs import build_tracking_spec
@@ -30,6 +30,8 @@ from amean.runs.training import run_training, track_run
 from amean.runs.training_data import TrainingData
 from amean.tuning.scoring import ScoreCallback, split_source
 from amean.tuning.storage import FINISHED_STATES, open_storage
+
+_MAX_STALL_COUNT = 10
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,31 @@ def run_trial(job: TrialJob, device: str, report_progress: Callable[[int], None]
     storage = open_storage(tune.storage)
     try:
         study = optuna.load_study(study_name=job.study_name, storage=storage, pruner=pruner)
-        attempts = _wait_for_attempts(study, job.slot)
-        if not any(attempt.state in FINISHED_STATES for attempt in attempts):
-            study.sampler = _create_sampler(job, attempts)
-            study.optimize(lambda trial: _run_attempt(job, device, trial), n_trials=1)
+        if not any(_try_slot(study, job, device) for _ in range(_MAX_STALL_COUNT)):
+            raise AmeanError(
+                f"a trial of {job.study_name} lost its heartbeat {_MAX_STALL_COUNT} times: "
+                "lower tune.jobs, or use PostgreSQL as tune.storage"
+            )
     finally:
         storage.engine.dispose()
     report_progress(1)
+
+
+def _try_slot(study: optuna.Study, job: TrialJob, device: str) -> bool:
+    """Return False if the attempt stalled for so long that another process marked it as failed."""
+    attempts = _wait_for_attempts(study, job.slot)
+    if any(attempt.state in FINISHED_STATES for attempt in attempts):
+        return True
+    study.sampler = _create_sampler(job, attempts)
+    try:
+        study.optimize(lambda trial: _run_attempt(job, device, trial), n_trials=1)
+    except optuna.exceptions.UpdateFinishedTrialError:
+        return False
+    except ValueError as error:
+        if "Cannot tell a FAIL trial" not in str(error):  # Optuna has no class for this error
+            raise
+        return False
+    return True
 
 
 def _wait_for_attempts(study: optuna.Study, slot: int) -> list[FrozenTrial]:
