@@ -3,22 +3,36 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
-from amean.config.params import Params
+from amean.config.settings import Precision
 from amean.errors import ConfigError, JobDiedError
 from amean.executors.local import JobFunction, list_worker_devices, run_jobs
 from amean.hardware import Hardware, choose_hardware
 
 if TYPE_CHECKING:
+    from amean.config.params import Params
     from amean.runs.tracking import Tracker
 
 _MAX_ATTEMPTS = 3
 
 
-def choose_job_hardware(params: Params) -> Hardware:
+class ExecutionSettings(Protocol):
+    """The keys of `params.yaml` that say where jobs run."""
+
+    @property
+    def device(self) -> str: ...
+    @property
+    def precision(self) -> Precision: ...
+    @property
+    def executor(self) -> str: ...
+    @property
+    def slurm(self) -> Mapping[str, Any]: ...
+
+
+def choose_job_hardware(params: ExecutionSettings) -> Hardware:
     """Return the jobs' hardware. A cluster's GPUs cannot be probed from the submitting host."""
     if params.executor == "local":
         return choose_hardware(params.device, params.precision)
@@ -41,7 +55,7 @@ def _requests_gpu(options: Mapping[str, Any]) -> bool:
     return any(not re.fullmatch(r"(.*[:=])?0", request) for request in requests)
 
 
-def require_server(params: Params, url: str | None, remedy: str) -> None:
+def require_server(params: ExecutionSettings, url: str | None, remedy: str) -> None:
     """On a cluster, reject a store that is a file."""
     scheme, separator, _ = (url or "").partition("://")
     is_file = scheme.startswith(("sqlite", "file")) if separator else scheme != "databricks"
@@ -52,7 +66,7 @@ def require_server(params: Params, url: str | None, remedy: str) -> None:
         )
 
 
-def open_tracker(params: Params) -> "Tracker":
+def open_tracker(params: "Params") -> "Tracker":
     from amean.runs.tracking import Tracker
 
     remedy = "Set MLFLOW_TRACKING_URI to an MLflow server that the nodes can reach."
@@ -63,8 +77,8 @@ def open_tracker(params: Params) -> "Tracker":
 
 
 def submit_jobs[J](
-    params: Params,
-    tracker: "Tracker",
+    params: ExecutionSettings,
+    tracker: "Tracker | None",
     function: JobFunction[J],
     jobs: Sequence[J],
     max_concurrency: int | str,
@@ -74,6 +88,7 @@ def submit_jobs[J](
     """Yield each job as it ends, with its error if any. `function` must be idempotent.
 
     Args:
+        tracker: ends the MLflow runs of jobs that died. None does not import MLflow.
         get_job_size: a job's share of the progress, for an executor that reports whole jobs.
     """
 
@@ -86,7 +101,7 @@ def submit_jobs[J](
 
         limit = {"array_parallelism": max_concurrency} if isinstance(max_concurrency, int) else {}
         device = choose_job_hardware(params).device.type
-        for job, error in run_on_slurm(function, jobs, device, params.slurm | limit, tracker):
+        for job, error in run_on_slurm(function, jobs, device, {**params.slurm, **limit}, tracker):
             report_progress(get_job_size(job))
             yield job, error
 
@@ -101,4 +116,5 @@ def submit_jobs[J](
             # A dying worker breaks the whole pool. In reverse, the job that killed it comes last.
             jobs = [job for job in reversed(jobs) if any(job is other for other in died)]
     finally:
-        tracker.terminate_orphaned_runs()
+        if tracker:
+            tracker.terminate_orphaned_runs()

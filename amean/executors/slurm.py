@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import submitit
 import torch
@@ -22,7 +22,9 @@ from amean.exits import describe_expected_error
 from amean.files import get_cache_directory
 from amean.hardware import reuse_memory
 from amean.runs import project
-from amean.runs.tracking import BATCH_VARIABLE, Tracker
+
+if TYPE_CHECKING:
+    from amean.runs.tracking import Tracker
 
 _MAX_ARRAY_SIZE = 1000
 """Slurm's default limit is 1,001."""
@@ -36,7 +38,7 @@ class _SlurmTask:
     def __call__[J](
         self, function: JobFunction[J], job: J, device: str, batch: str
     ) -> Exception | None:
-        os.environ[BATCH_VARIABLE] = batch
+        os.environ[project.BATCH_VARIABLE] = batch
         # The feature cache is SQLite, which only one machine may write to.
         os.environ["AMEAN_CACHE"] = str(get_cache_directory() / "nodes" / socket.gethostname())
         torch.set_num_threads(int(os.environ.get("SLURM_CPUS_PER_TASK", "1")))
@@ -90,7 +92,7 @@ def run_on_slurm[J](
     jobs: Sequence[J],
     device: str,
     options: Mapping[str, Any],
-    tracker: Tracker,
+    tracker: "Tracker | None",
 ) -> Iterator[tuple[J, BaseException | None]]:
     """Yield each job as it ends, with its error if it failed. Closing cancels the other jobs."""
     batch, parent_directory = f"amean-{uuid.uuid4().hex[:12]}", project.get_run_directory("slurm")
@@ -116,7 +118,8 @@ def run_on_slurm[J](
             raise AmeanError(f"Slurm refused the jobs: {error}") from None
         finally:
             subprocess.run(["scancel", f"--name={batch}"], capture_output=True)
-            tracker.terminate_batch(batch)
+            if tracker:
+                tracker.terminate_batch(batch)
 
 
 def _create_executor(

@@ -6,6 +6,8 @@ from pathlib import Path
 from amean.errors import AmeanError
 
 RECORD_FILE, WEIGHTS_FILE = "record.json", "network.safetensors"
+BATCH_VARIABLE = "AMEAN_BATCH"
+"""Names the Slurm submission that a process belongs to."""
 
 
 def get_root() -> Path:

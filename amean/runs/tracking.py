@@ -21,8 +21,6 @@ from amean.runs.failure_guard import FailureGuard
 from amean.runs.mlflow_store import StoreClient, entities, get_tracking_uri, lock_store
 from amean.runs.run_logger import RunLogger, replace_surrogates
 
-BATCH_VARIABLE = "AMEAN_BATCH"
-"""Names the Slurm submission that a process belongs to."""
 _LINKS_FILE = "mlflow.json"
 _PAGE_SIZE = 100
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
@@ -137,8 +135,8 @@ class Tracker:
 
     def _start_run(self, name: str, tags: Mapping[str, str], resume_id: str | None) -> RunLogger:
         owner = {"host": socket.gethostname(), "process": _get_process_tag(os.getpid())}
-        if BATCH_VARIABLE in os.environ:
-            owner["batch"] = os.environ[BATCH_VARIABLE]
+        if project.BATCH_VARIABLE in os.environ:
+            owner["batch"] = os.environ[project.BATCH_VARIABLE]
         if resume_id and self._fetch_status(resume_id):
             self.client.log_batch(resume_id, tags=[entities.RunTag(*tag) for tag in owner.items()])
             self.client.update_run(resume_id, "RUNNING")
