@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import amean
 from amean.commands import project_cli
+from amean.commands.options import StrictCommand, parse_settings
 from amean.config.schema import parse_scalar
 from amean.config.settings import Precision
 from amean.errors import ConfigError
@@ -22,6 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+register_command = app.command(cls=StrictCommand)
 
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 PrecisionOption = Annotated[Precision, Option(help="auto is bf16 where the hardware has it.")]
@@ -32,11 +34,21 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output."
 ModelReference = Annotated[
     str, Argument(help="A model directory, an MLflow run ID, or a models:/ or runs:/ URI.")
 ]
-Labels = Annotated[Path | None, Option(help="Labelled target images to score.")]
+Labels = Annotated[
+    list[Path] | None, Option(help="Labelled target images to score. May be repeated.")
+]
+TrainLabels = Annotated[
+    list[Path] | None,
+    Option(help="Labelled target images to train on, such as review.csv. May be repeated."),
+]
+NewClasses = Annotated[
+    list[str] | None,
+    Option("--new-class", metavar="NAME", help="A class that only labels have. May be repeated."),
+]
 CHOSEN = "chosen from the data"
 
 
-@app.command()
+@register_command
 def adapt(
     source: Annotated[Path, Argument(help="A directory per class, or a list of paths and labels.")],
     target: Annotated[Path, Argument(help="Any tree of images, or a list of paths.")],
@@ -44,12 +56,11 @@ def adapt(
     sources: Annotated[
         list[Path] | None, Option("--source", help="A further source. May be repeated.")
     ] = None,
-    train_labels: Annotated[
-        Path | None, Option(help="Labelled target images to train on, such as review.csv.")
-    ] = None,
+    train_labels: TrainLabels = None,
     labels: Labels = None,
+    new_classes: NewClasses = None,
     class_descriptions: Annotated[
-        Path | None, Option(help="A CSV file of class,description, used in place of class names.")
+        list[Path] | None, Option(help="A table of class,description. May be repeated.")
     ] = None,
     reject_unknown: Annotated[
         bool, Option("--reject-unknown", help="Leave images of no known class unlabelled.")
@@ -84,10 +95,7 @@ def adapt(
 ) -> None:
     """Train a classifier for TARGET, and label its images."""
     project_cli.delegate_to_project()
-    pairs = [setting.partition("=") for setting in settings or []]
-    for key, equals, _ in pairs:
-        if not equals:
-            raise ConfigError(f"--set {key}: expected KEY=VALUE")
+    overrides = parse_settings(settings or [])
     _prepare_process("adapt")
     result = amean.adapt(
         source,
@@ -95,6 +103,7 @@ def adapt(
         out,
         sources=sources or (),
         train_labels=train_labels,
+        new_classes=new_classes or (),
         class_descriptions=class_descriptions,
         reject_unknown=reject_unknown,
         study=study,
@@ -105,7 +114,7 @@ def adapt(
         k=parse_scalar(k) if k else None,
         steps=steps,
         seed=seed,
-        settings={key: parse_scalar(text) for key, _, text in pairs},
+        settings=overrides,
         labels=labels,
         device=device,
         precision=precision,
@@ -125,13 +134,14 @@ def _prepare_process(command: str) -> None:
     reuse_memory()
 
 
-@app.command()
+@register_command
 def predict(
     model: ModelReference,
     images: Annotated[Path, Argument(help="A tree of images, a list of paths, or one image.")],
     out: Annotated[Path, Option(help="The CSV file to write.")],
     report: Annotated[Path | None, Option(help="An HTML report to write.")] = None,
     labels: Labels = None,
+    new_classes: NewClasses = None,
     device: Device = "auto",
     precision: PrecisionOption = "auto",
     skip_unreadable: SkipUnreadable = False,
@@ -152,6 +162,7 @@ def predict(
         model,
         images,
         labels=labels,
+        new_classes=new_classes or (),
         report=report,
         overwrite=overwrite,
         device=device,
@@ -169,7 +180,7 @@ def predict(
     print(f"Wrote {out}" + (f" and {report}" if report else ""))
 
 
-@app.command()
+@register_command
 def export(
     model: ModelReference,
     out: Annotated[Path, Option(help="The ONNX file, or with --mlflow the directory, to write.")],
@@ -186,7 +197,7 @@ def export(
 
 
 for command in (project_cli.tune, project_cli.config, project_cli.init):
-    app.command()(command)
+    register_command(command)
 
 
 def main() -> None:

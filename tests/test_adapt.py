@@ -83,7 +83,7 @@ def test_classes_go_by_name_and_anomalies_are_reported():
     save_image(np.zeros((32, 32), np.uint8), Path("source/a rare/only.png"))
     shutil.copytree("target/red/down", "sample/down")
     shutil.copytree("target/red/both", "sample/a new one")
-    result = adapt(method="source_only", steps=150, labels="sample")
+    result = adapt(method="source_only", steps=150, labels="sample", new_classes=["a new one"])
     assert json.loads(Path("out/model.json").read_text())["classes"] == ["a rare", *CLASSES]
     assert result.score.accuracy == 50
     assert result.notes == [

@@ -51,7 +51,7 @@ def test_sources_are_merged_by_class_name():
 def test_a_partly_filled_review_file_labels_target_images_and_adds_a_class():
     rows = "2.png,,dog\n./=1.png,'=new,dog\n0.png,Cat,dog\n"
     Path("out/review.csv").write_text(REVIEW_HEADER + rows)
-    inputs = load_inputs(train_labels="out/review.csv")
+    inputs = load_inputs(train_labels="out/review.csv", new_classes=["=new"])
     assert get_labels_by_gray_level(inputs, inputs.train_labels) == {6: "=new", 5: "cat"}
     assert {*inputs.train_labels.indices} < {*inputs.target.indices}
     assert inputs.classes == ["=new", "cat", "dog"]
@@ -63,13 +63,6 @@ def test_an_unfilled_review_file_is_ignored_for_training_and_an_error_for_scorin
     assert load_inputs(train_labels="out/review.csv").train_labels is None
     with pytest.raises(DataError, match=r"review\.csv holds no labelled image"):
         load_inputs(labels="out/review.csv")
-
-
-def test_a_manifest_prefers_its_own_directory_to_the_target():
-    save_image(build_image(9), Path("holdout/0.png"))
-    Path("holdout/labels.csv").write_text("0.png,cat\n")
-    inputs = load_inputs(labels="holdout/labels.csv")
-    assert get_labels_by_gray_level(inputs, inputs.sample) == {9: "cat"}
 
 
 @pytest.mark.parametrize(

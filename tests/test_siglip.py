@@ -102,7 +102,7 @@ def test_zero_shot_uses_descriptions_and_is_stored_without_the_text_encoder(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"class_descriptions": {"acros": "a bar"}}, "classes that the source lacks: acros"),
+        ({"class_descriptions": {"acros": "a bar"}}, "classes that the source lacks:\\s+'acros'"),
         ({"class_descriptions": {"both": "a cross"}, "backbone": "lenet"}, "needs a text encoder"),
         ({"method": "zero_shot", "backbone": "lenet"}, "does not support the backbone lenet"),
         ({"backbone": "siglip2_base", "weights": "absent"}, "cannot load siglip2_base's weights"),

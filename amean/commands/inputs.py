@@ -3,13 +3,18 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from amean.commands.label_lists import TargetLabels as TargetLabels
+from amean.commands.label_lists import list_target_labels as list_target_labels
+from amean.commands.label_lists import list_train_labels as list_train_labels
+from amean.commands.label_lists import wrap_in_list
+from amean.data.embedding_rows import EmbeddingSpec, require_compatible_inputs, store_embeddings
 from amean.data.image_set import (
     ImageSet,
     build_unreadable_error,
@@ -18,15 +23,12 @@ from amean.data.image_set import (
 )
 from amean.data.images import DECODER_VERSION, ImageSource
 from amean.data.labels import fold_class_name, format_truncated_list
-from amean.data.listing import Images, Label, LabeledImages, Listing, get_source_key, list_images
+from amean.data.listing import Images, LabeledImages, Listing, get_source_key, list_images
 from amean.data.value_ranges import describe_value_ranges, measure_value_ranges
 from amean.errors import DataError
 from amean.files import get_cache_directory
 
 SKIP_HINT = "With --skip-unreadable they are left out and listed."
-
-TargetLabels = LabeledImages | Mapping[str, Label] | Mapping[int, Label]
-"""Labelled images, or labels by the name or the index of a target image."""
 
 
 class InputListings(NamedTuple):
@@ -68,14 +70,8 @@ class Inputs:
     """The reason for each unreadable image."""
     notes: list[str]
     train_labels: DecodedListing | None = None
-
-
-def wrap_in_list[T](inputs: T | Sequence[T]) -> list[T]:
-    """A list, or a tuple of paths, is several inputs. Anything else is one."""
-    is_tuple_of_paths = isinstance(inputs, tuple) and all(
-        isinstance(item, str | os.PathLike) for item in inputs
-    )
-    return list(inputs) if isinstance(inputs, list) or is_tuple_of_paths else [inputs]  # type: ignore
+    embedding_spec: EmbeddingSpec | None = None
+    """If present, `images.pixels` holds embeddings."""
 
 
 def list_inputs(
@@ -91,15 +87,24 @@ def list_inputs(
     source_listing = _list_sources([source, *extra_sources])
     classes = set(_get_source_classes(source_listing.labels))
     target_listing = list_images(target, labelled=False)
+    specs = {
+        "the source": source_listing.embedding_spec,
+        "the target": target_listing.embedding_spec,
+    }
+    spec = require_compatible_inputs(specs)
+    source_listing = replace(source_listing, embedding_spec=spec)
+    target_listing = replace(target_listing, embedding_spec=spec)
     train_listing = sample_listing = None
-    if train_labels is not None:
-        train_listing = _list_labels(train_labels, target, target_listing, classes)
+    if train_labels is not None and wrap_in_list(train_labels):
+        train_listing = list_train_labels(
+            train_labels, target, target_listing, classes, new_classes
+        )
         classes |= {*train_listing.labels}
         if not train_listing.names:
             source_listing.notes.append("--train-labels has no label filled in, and is ignored")
             train_listing = None
-    if labels is not None:
-        sample_listing = list_target_labels(labels, target, target_listing, classes)
+    if labels is not None and wrap_in_list(labels):
+        sample_listing = list_target_labels(labels, target, target_listing, classes, new_classes)
     return InputListings(source_listing, target_listing, sample_listing, train_listing)
 
 
@@ -108,10 +113,11 @@ def _list_sources(sources: Sequence[LabeledImages]) -> Listing:
     if len(sources) == 1:
         return list_images(sources[0], labelled=True)
     merged = Listing([], [], [])
-    seen = set()
+    seen, specs = set(), {}
     for number, source in enumerate(sources, 1):
         listing = list_images(source, labelled=True, known_classes={*merged.labels})
         origin = os.fspath(source) if isinstance(source, str | os.PathLike) else f"source {number}"
+        specs[origin] = listing.embedding_spec
         merged.notes.extend(listing.notes)
         if merged.labels and {*merged.labels}.isdisjoint(listing.labels):
             merged.notes.append(f"{origin} shares no class name with the sources before it")
@@ -123,47 +129,7 @@ def _list_sources(sources: Sequence[LabeledImages]) -> Listing:
                 merged.image_sources.append(listing.image_sources[index])
                 merged.labels.append(label)
                 merged.domains.append("/".join([origin, *listing.domains[index : index + 1]]))
-    return merged
-
-
-def list_target_labels(
-    labels: TargetLabels,
-    target: Images,
-    target_listing: Listing,
-    classes: Collection[str],
-    new_classes: Collection[str] = (),
-) -> Listing:
-    """List labelled target images for scoring. Entries without a label are omitted."""
-    listing = _list_labels(labels, target, target_listing, classes)
-    if not listing.names:
-        origin = os.fspath(labels) if isinstance(labels, str | os.PathLike) else "labels"
-        raise DataError(f"{origin} holds no labelled image")
-    return listing
-
-
-def _list_labels(
-    labels: TargetLabels, target: Images, target_listing: Listing, classes: Collection[str]
-) -> Listing:
-    known_images = dict(zip(target_listing.names, target_listing.image_sources, strict=True))
-    roots = []
-    if isinstance(target, str | os.PathLike):
-        roots = [Path(target) if os.path.isdir(target) else Path(target).parent]
-    if isinstance(labels, Mapping):
-        names = dict(enumerate(target_listing.names))
-        by_name = {names.get(key, str(key)): label for key, label in labels.items()}  # type: ignore[arg-type]
-        if unknown := [name for name in by_name if name not in known_images]:
-            raise DataError(
-                f"labels for images not in the target: {format_truncated_list(unknown)}"
-            )
-        labels = {name: known_images[name] for name in by_name}, list(by_name.values())
-    return list_images(
-        labels,
-        labelled=True,
-        roots=roots,
-        skip_unlabeled=True,
-        known_classes=classes,
-        known_images=known_images,
-    )
+    return replace(merged, embedding_spec=require_compatible_inputs(specs))
 
 
 def _get_source_classes(labels: list[str]) -> list[str]:
@@ -187,32 +153,44 @@ def decode_listings(
 ) -> tuple[ImageSet, list[DecodedListing], dict[str, str]]:
     """Decode each distinct file once, into `array_file`.
 
+    Embeddings are stored as they are. The listings then refer to the stored rows, which frees the
+    tables that they were read into.
+
     Returns:
         The images, each listing's readable ones, and the reason for each unreadable image. Without
         `skip_unreadable`, one `DataError` names all of those.
     """
     index_by_key: dict[Path | int, int] = {}
     image_sources: list[ImageSource] = []
-    descriptions, listing_indices = [], []
+    locations, listing_indices = [], []
     for listing in listings:
         indices = []
         for row, image_source in enumerate(listing.image_sources):
             indices.append(index_by_key.setdefault(get_source_key(image_source), len(index_by_key)))
             if indices[-1] == len(image_sources):
                 image_sources.append(image_source)
-                descriptions.append(listing.describe_image(row))
+                locations.append((listing, row))
         listing_indices.append(indices)
-    required_bytes = len(image_sources) * image_size * image_size * 3
+    spec = listings[0].embedding_spec
+    required_bytes = len(image_sources) * (4 * spec.feature_dim if spec else 3 * image_size**2)
     free_bytes = shutil.disk_usage(array_file.parent).free
     if required_bytes > free_bytes:
         raise DataError(
             f"the decoded images need {required_bytes / 1e9:.1f} GB, and {get_cache_directory()} "
             f"has {free_bytes / 1e9:.1f} GB free: set AMEAN_CACHE to a directory on a larger disk"
         )
-    images, failures = decode_image_set(
-        image_sources, image_size, array_file, version, value_ranges
-    )
-    skipped = {descriptions[index]: reason for index, reason in failures.items()}
+    if spec:
+        images, failures = store_embeddings(image_sources, array_file), dict[int, str]()
+        rows = list(images.pixels)
+        for listing, indices in zip(listings, listing_indices, strict=True):
+            listing.image_sources[:] = [rows[index] for index in indices]
+    else:
+        images, failures = decode_image_set(
+            image_sources, image_size, array_file, version, value_ranges
+        )
+    skipped = {
+        Listing.describe_image(*locations[index]): reason for index, reason in failures.items()
+    }
     if skipped and not skip_unreadable:
         raise build_unreadable_error(skipped, SKIP_HINT)
     parts = [
@@ -260,7 +238,15 @@ def decode_inputs(
     notes = [note for listing in present.values() for note in listing.notes]
     notes += describe_value_ranges(value_ranges)
     inputs = Inputs(
-        images, source, parts["target"], parts.get("sample"), classes, skipped, notes, train_labels
+        images,
+        source,
+        parts["target"],
+        parts.get("sample"),
+        classes,
+        skipped,
+        notes,
+        train_labels,
+        listings.source.embedding_spec,
     )
     labelled = [part for part in part_list if part.labels]
     conflicts = describe_label_conflicts(

@@ -81,7 +81,12 @@ def resolve_request(
         )
     if not get_method_class(method).supports_backbone(selected):
         raise ConfigError(f"the method {method} does not support the backbone {selected.label}")
-    options = {"train.steps": steps, f"{method}.k": k, **settings}
+    shorthands = {"train.steps": steps, f"{method}.k": k}
+    for key, value in shorthands.items():
+        if value is not None and settings.get(key, value) != value:
+            option = key.partition(".")[2]
+            raise ConfigError(f"--{option} {value} conflicts with --set {key}={settings[key]}")
+    options = {**shorthands, **settings}
     overrides = {key: value for key, value in options.items() if value is not None}
     reject_explicit_partition(overrides)
     needs_trial = backbone is None and frozen is None and weights is None

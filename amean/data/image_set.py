@@ -26,7 +26,7 @@ _MAX_LISTED_CONFLICTS = 10
 @dataclass(frozen=True)
 class ImageSet:
     pixels: np.ndarray
-    """(N, size, size, 3) uint8."""
+    """(N, size, size, 3) uint8, or (N, D) float32 embeddings."""
     digests: np.ndarray
     """(N,) digests of the pixels."""
     value_ranges: dict[str, list[float]] = field(default_factory=dict)
@@ -50,11 +50,17 @@ def decode_chunks(
     version: int = DECODER_VERSION,
     value_ranges: ValueRanges | None = None,
 ) -> Iterator[list[np.ndarray | DataError]]:
-    """Decode in order, 256 images at a time. An unreadable image yields the reason as an error."""
+    """Decode in order, 256 images at a time. An unreadable image yields the reason as an error.
+
+    An embedding, which is a 1-D array, is yielded as it is.
+    """
 
     def decode_batch(batch: Sequence[ImageSource]) -> list[np.ndarray | DataError]:
         results: list[np.ndarray | DataError] = []
         for image_source in batch:
+            if isinstance(image_source, np.ndarray) and image_source.ndim == 1:
+                results.append(image_source)
+                continue
             try:
                 results.append(decode_image(image_source, image_size, version, value_ranges))
             except UnreadableImageError as error:

@@ -4,7 +4,9 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from difflib import get_close_matches
 
+_MAX_LISTED_LABELS = 20
 _MISSING_VALUE = re.compile(
     r"|NA|N/A|n/a|<NA>|-?(nan|NaN|NAN)|NULL|null|\\N|#N/A( N/A)?|#NA"
     r"|#(REF|VALUE|NUM|NULL|DIV/0)!|#NAME\?"
@@ -12,7 +14,6 @@ _MISSING_VALUE = re.compile(
 """How R, pandas, SQL and spreadsheets write a missing value. `None` is a common class name."""
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff]")
 """Terminal colour codes, NUL padding, zero-width spaces and byte order marks."""
-_GROUPED_NUMBER = re.compile(r"\d{1,3}([ ,]\d{3})+")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+|,00?)?")
 
 
@@ -21,10 +22,8 @@ def normalize_class_name(text: str) -> str:
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).replace("\xa0", " ").strip()
 
 
-def is_missing_label(label: str, known_classes: Collection[str], is_optional: bool) -> bool:
-    """`?` and `-` are classes in a source, and placeholders where labels are optional."""
-    is_placeholder = is_optional and label in ("?", "-")
-    return label not in known_classes and (is_placeholder or bool(_MISSING_VALUE.fullmatch(label)))
+def is_missing_label(label: str, known_classes: Collection[str]) -> bool:
+    return label not in known_classes and bool(_MISSING_VALUE.fullmatch(label))
 
 
 def merge_numeric_spellings(labels: Iterable[str]) -> dict[str, str]:
@@ -38,10 +37,8 @@ def merge_numeric_spellings(labels: Iterable[str]) -> dict[str, str]:
 
 
 def fold_class_name(name: str) -> str:
-    """Ignore case, word separators, stray quotes, a final period and a number's formatting."""
-    folded = unicodedata.normalize("NFKC", name).casefold().strip('"').rstrip(".")
-    if _GROUPED_NUMBER.fullmatch(folded):
-        folded = re.sub("[ ,]", "", folded)
+    """Ignore case, word separators and a whole number's formatting."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
     if match := _WHOLE_NUMBER.fullmatch(folded):
         return re.sub(r"^(-?)0+(?=\d)", r"\1", match[1])
     return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", folded)
@@ -54,6 +51,27 @@ def match_class_names(labels: Sequence[str], known_classes: Collection[str]) -> 
         candidates[fold_class_name(name)].append(name)
     matches = {label: candidates[fold_class_name(label)] for label in {*labels} - {*known_classes}}
     return {label: names[0] for label, names in sorted(matches.items()) if len(names) == 1}
+
+
+def describe_unknown_labels(
+    labels: Sequence[str], names: Sequence[str], classes: Collection[str]
+) -> str:
+    """A line per label that is not in `classes`, with its rows' `names` and the nearest classes."""
+    names_by_label = defaultdict(list)
+    for label, name in zip(labels, names, strict=True):
+        if label not in classes:
+            names_by_label[label].append(name)
+    classes_by_key = defaultdict(list)
+    for name in sorted(classes):
+        classes_by_key[fold_class_name(name)].append(name)
+    lines = []
+    for label, rows in list(names_by_label.items())[:_MAX_LISTED_LABELS]:
+        keys = get_close_matches(fold_class_name(label), classes_by_key, n=3, cutoff=0)
+        nearest = ", ".join(name for key in keys for name in classes_by_key[key])
+        lines.append(f"\n  {label!r} ({format_truncated_list(rows, 2)}); nearest: {nearest}")
+    if len(names_by_label) > len(lines):
+        lines.append(f"\n  and {len(names_by_label) - len(lines):,} more")
+    return "".join(lines)
 
 
 def format_truncated_list(names: Sequence[str], max_count: int = 8) -> str:

@@ -9,17 +9,19 @@ from typing import NamedTuple
 from amean.data import tables
 from amean.data.directories import require_within_limit
 from amean.data.formats import SUFFIXES, is_image_name
+from amean.data.labels import normalize_class_name
 from amean.data.layouts import is_split_name
 from amean.data.tables import Record
 from amean.data.tables import escape_cell as escape_cell
 from amean.errors import DataError
 
 _MAX_TITLE_LINES = 6
-_PATH_HEADERS = ("path", "file", "filename", "file name", "filepath", "file path", "image path")
+PATH_HEADERS = ("path", "file", "filename", "file name", "filepath", "file path", "image path")
 _LABEL_HEADERS = ("labels", "class", "class name", "category", "target")
 _METADATA_HEADER = re.compile(
     r"id|index|unnamed: \d+|split|set|subset|fold|width|height|size|date|notes?"
-    r"|comments?|confidence|sub target|(suggested|predicted|source only) label|x|[xy] ?(min|max|\d)"
+    r"|comments?|new class|confidence|sub target"
+    r"|(suggested|predicted|source only) label|x|[xy] ?(min|max|\d)"
 )
 _SUFFIX = "|".join(map(re.escape, SUFFIXES))
 _IMAGE_NAME = re.compile(rf"(?:{_SUFFIX})[\"\s]*(?:[,;\s]|$)", re.IGNORECASE)
@@ -30,8 +32,19 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 class Entry(NamedTuple):
     line_number: int
+    """Or the index of a row, or the number of a task."""
     path: str
     label: str
+    is_new_class: bool = False
+    """Whether the `new_class` column declares `label`."""
+
+
+def normalize_header(name: str) -> str:
+    return normalize_class_name(name).lower().replace("_", " ")
+
+
+def is_true(cell: str) -> bool:
+    return cell.strip().lower() in ("true", "1", "1.0", "yes")
 
 
 def escape_path_cell(path: str) -> str:
@@ -62,7 +75,7 @@ def read_manifest(file: Path, labelled: bool, known_names: Collection[str] = ())
         raise DataError(f"{file} names no image, such as photos/cat.jpg")
     entries = _parse_entries(file, lines, start, labelled, is_path)
     require_within_limit(len(entries), file)
-    for line_number, path, _ in entries:
+    for line_number, path, *_ in entries:
         if not is_path(path):
             raise DataError(f"{file}, line {line_number}: {path!r} is not an image file name")
     return entries
@@ -75,13 +88,11 @@ def _parse_entries(
     header_line = _find_header(file, lines[:start])
     # The header's delimiter comes first, since cells may contain the others unquoted.
     for delimiter in sorted(tables.DELIMITERS, key=lambda text: -header_line.count(text)):
-        header = [
-            name.lower().replace("_", " ") for name in tables.split_line(header_line, delimiter)
-        ]
+        header = [normalize_header(name) for name in tables.split_line(header_line, delimiter)]
         first_row = tables.split_line(lines[start], delimiter)
         has_header = len(header) > 1
         path_columns = [column for column, cell in enumerate(first_row) if is_path(cell)]
-        named = [column for column, name in enumerate(header) if name in _PATH_HEADERS]
+        named = [column for column, name in enumerate(header) if name in PATH_HEADERS]
         if has_header:
             path_columns = (
                 [column for column in named if column in path_columns] + path_columns + named
@@ -104,7 +115,12 @@ def _parse_entries(
 def _convert_records(
     file: Path, header: list[str], records: list[Record], path_column: int, labelled: bool
 ) -> list[Entry]:
-    label_column = _find_label_column(file, header, records, path_column) if labelled else None
+    label_column = None
+    if labelled:
+        used = {c for record in records for c, cell in enumerate(record.cells) if cell.strip()}
+        candidates = sorted(used - {path_column}) or [path_column + 1]
+        label_column = find_label_column(file, header, candidates)
+    flag_column = header.index("new class") if "new class" in header else None
     entries = []
     for record in records:
         # A quoted note may span lines, unless it has absorbed other rows.
@@ -118,13 +134,14 @@ def _convert_records(
         ]
         tables.require_closed_quotes(file, record, single_line_columns)
         path = _get_cell(record, path_column).strip()
-        label = "" if label_column is None else _get_cell(record, label_column)
-        entries.append(Entry(record.line_number, path, tables.unescape_cell(label)))
+        label = tables.unescape_cell(_get_cell(record, label_column))
+        is_new_class = is_true(_get_cell(record, flag_column))
+        entries.append(Entry(record.line_number, path, label, is_new_class))
     return entries
 
 
-def _get_cell(record: Record, column: int) -> str:
-    return record.cells[column] if column < len(record.cells) else ""
+def _get_cell(record: Record, column: int | None) -> str:
+    return record.cells[column] if column is not None and column < len(record.cells) else ""
 
 
 def _find_header(file: Path, lines: list[str]) -> str:
@@ -150,19 +167,15 @@ def _is_metadata(name: str, header: list[str]) -> bool:
     return "x" in header if name == "y" else _METADATA_HEADER.fullmatch(name) is not None
 
 
-def _find_label_column(
-    file: Path, header: list[str], records: Sequence[Record], path_column: int
-) -> int:
-    """The column named `label`, else one with a synonym, else the only one that is no metadata."""
+def find_label_column(file: Path | str, header: list[str], candidates: Sequence[int]) -> int:
+    """The column named `label`, else one with a synonym, else the only non-metadata candidate."""
     columns = [column for column, name in enumerate(header) if name == "label"]
     columns = columns or [column for column, name in enumerate(header) if name in _LABEL_HEADERS]
-    if not columns:
-        used = {c for record in records for c, cell in enumerate(record.cells) if cell.strip()}
-        columns = sorted(used - {path_column})
-        if not columns:
-            return path_column + 1
-        if header:
-            columns = [column for column in columns if not _is_metadata(header[column], header)]
+    columns = columns or [
+        column
+        for column in candidates
+        if column >= len(header) or not _is_metadata(header[column], header)
+    ]
     if len(columns) != 1:
         names = f" ({', '.join(header)})" if header else ""
         raise DataError(

@@ -88,11 +88,15 @@ def require_max_columns(file: Path, record: Record, column_count: int, delimiter
 
 
 def read_table(file: Path) -> tuple[list[str], list[list[str]]]:
+    return parse_table(file, read_lines(file))
+
+
+def parse_table(file: Path, lines: Sequence[str]) -> tuple[list[str], list[list[str]]]:
     """Return the first record and the others, unescaped and padded to the first one's length.
 
     The delimiter is the one that splits the first line into the most cells. No cell spans lines.
     """
-    lines = [re.sub(r"^sep=.$", "", line) for line in read_lines(file)]
+    lines = [re.sub(r"^sep=.$", "", line) for line in lines]
     first_line = next((line for line in lines if line.strip(f"{DELIMITERS} ")), None)
     if first_line is None:
         raise DataError(f"{file} is empty")
