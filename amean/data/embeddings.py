@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ _BATCH_SIZE = 4096
 _READ_BUFFER_BYTES = 2**20
 _METADATA_KEY = b"PANDAS_ATTRS"
 """pandas maps it to `DataFrame.attrs`, so the encoder's name survives a round trip."""
+_ATTRIBUTE_NAMES = ("encoder", "weights_fingerprint", "value_ranges")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class EmbeddingTable:
     encoder: str = ""
     """The backbone's label, or empty if it is unknown."""
     weights_fingerprint: str = ""
+    value_ranges: dict[str, list[float]] = field(default_factory=dict)
+    """The scale that images of more than 8 bits were decoded with."""
 
 
 class _OpenTable(NamedTuple):
@@ -66,10 +69,17 @@ def read_embeddings(table: Any) -> EmbeddingTable:
         is_dataset = hasattr(table, "with_format")
         return _read_batches(_open_dataset(table) if is_dataset else _open_frame(table), origin)
     with _open_parquet(Path(table)) as file:
-        schema = file.schema_arrow
-        batches = file.iter_batches(_BATCH_SIZE, columns=_select_columns(schema.names))
-        attributes = json.loads((schema.metadata or {}).get(_METADATA_KEY, "{}"))
-        return _read_batches(_OpenTable(file.metadata.num_rows, batches, attributes), origin)
+        batches = file.iter_batches(_BATCH_SIZE, columns=_select_columns(file.schema_arrow.names))
+        opened = _OpenTable(file.metadata.num_rows, batches, _read_attributes(file))
+        return _read_batches(opened, origin)
+
+
+def read_value_ranges(path: Path) -> dict[str, list[float]]:
+    """`EmbeddingTable.value_ranges` of a Parquet file, without reading its rows."""
+    with _open_parquet(path) as file:
+        if not (attributes := _read_attributes(file)):
+            raise DataError(f"{path} has no metadata from `amean embed`")
+    return dict(attributes["value_ranges"])
 
 
 def write_embeddings(file: Path, tables: Iterable[EmbeddingTable]) -> None:
@@ -80,18 +90,30 @@ def write_embeddings(file: Path, tables: Iterable[EmbeddingTable]) -> None:
     with write_atomically(file) as temporary_file, ExitStack() as stack:
         writer = None
         for table in tables:
-            columns = {"path": pa.array(table.names, pa.string())}
+            columns = {"path": _convert_to_arrow(table.names)}
             names = ["embedding", *(f"block_{number}" for number in table.inner_blocks)]
             for name, values in zip(names, np.hsplit(table.vectors, len(names)), strict=True):
                 columns[name] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
             if table.labels is not None:
-                columns["label"] = pa.array([label or None for label in table.labels], pa.string())
-            attributes = {"encoder": table.encoder, "weights": table.weights_fingerprint}
+                columns["label"] = _convert_to_arrow(table.labels)
+            attributes = {name: getattr(table, name) for name in _ATTRIBUTE_NAMES}
             batch = pa.table(columns, metadata={_METADATA_KEY: json.dumps({"amean": attributes})})
             writer = writer or stack.enter_context(
                 pq.ParquetWriter(temporary_file, batch.schema, use_dictionary=["label"])
             )
             writer.write_table(batch)
+
+
+def _convert_to_arrow(texts: Sequence[str]) -> Any:
+    """The undecodable bytes of a file name are escaped, as in the CSV outputs."""
+    import pyarrow as pa
+
+    return pa.array([t.encode(errors="backslashreplace") or None for t in texts], pa.string())
+
+
+def _read_attributes(file: Any) -> dict[str, Any]:
+    metadata = file.schema_arrow.metadata or {}
+    return dict(json.loads(metadata.get(_METADATA_KEY, "{}")).get("amean", {}))
 
 
 @contextmanager
@@ -126,7 +148,7 @@ def _open_frame(frame: Any) -> _OpenTable:
         pa.table({name: convert_column(name, start) for name in names})
         for start in range(0, len(frame), _BATCH_SIZE)
     )
-    return _OpenTable(len(frame), batches, frame.attrs)
+    return _OpenTable(len(frame), batches, frame.attrs.get("amean", {}))
 
 
 def _open_dataset(dataset: Any) -> _OpenTable:
@@ -151,9 +173,9 @@ def _read_batches(table: _OpenTable, origin: str) -> EmbeddingTable:
     batches = iter(table.batches)
     first_batch = next(batches)
     inner_blocks = sorted(
-        int(field.name.removeprefix("block_"))
-        for field in first_batch.schema
-        if field.name.startswith("block_") and _is_number_list(field.type)
+        int(column.name.removeprefix("block_"))
+        for column in first_batch.schema
+        if column.name.startswith("block_") and _is_number_list(column.type)
     )
     vector_columns = ["embedding", *(f"block_{number}" for number in inner_blocks)]
     if not _is_number_list(column_type := first_batch["embedding"].type):
@@ -175,9 +197,8 @@ def _read_batches(table: _OpenTable, origin: str) -> EmbeddingTable:
     if labels and table.class_names:
         class_names = {str(index): name for index, name in enumerate(table.class_names)}
         labels = [class_names.get(label, "") for label in labels]
-    attributes = table.attributes.get("amean", {})
-    encoder, fingerprint = attributes.get("encoder", ""), attributes.get("weights", "")
-    return EmbeddingTable(names, vectors, labels, tuple(inner_blocks), encoder, fingerprint)
+    attributes = {k: v for k, v in table.attributes.items() if k in _ATTRIBUTE_NAMES}
+    return EmbeddingTable(names, vectors, labels, tuple(inner_blocks), **attributes)
 
 
 def _is_number_list(column_type: Any) -> bool:
