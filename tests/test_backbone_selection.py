@@ -117,15 +117,11 @@ def test_large_shapes_go_to_quicknet_unless_a_mode_is_named(stub_backbone, monke
 
 
 def test_without_weights_small_images_go_on_and_large_ones_stop(monkeypatch, chance_quicknet):
-    def raise_offline(*arguments, **options):
-        raise OSError("no network")
-
-    monkeypatch.setattr("timm.create_model", raise_offline)
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **options: None)
     write_task(draw_tint, 32)
     backbone, _, notes = get_selection()
     assert backbone == "quicknet"
-    assert "A pretrained backbone may suit these images far better, but cannot load" in notes
+    assert "A pretrained backbone may suit these images far better, but model.safetensors" in notes
     write_task(draw_tint, 96)
     with pytest.raises(DataError, match="is not cached, and cannot be downloaded"):
         get_selection("large")

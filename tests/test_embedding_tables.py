@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from amean.data import embeddings
@@ -76,8 +77,10 @@ def test_class_indices_of_a_dataset_become_names():
     columns = pa.table({"embedding": [[1.0], [2.0], [3.0]], "label": [1, -1, 0]})
     dataset = FakeDataset(columns, {"label": SimpleNamespace(names=["cat", "dog"])})
     assert is_embedding_table(dataset)
-    table = read_embeddings(dataset)
-    assert (table.labels, table.vectors.tolist()) == (["dog", "", "cat"], [[1], [2], [3]])
+    metadata = {"huggingface": '{"info": {"features": {"label": {"names": ["cat", "dog"]}}}}'}
+    pq.write_table(columns.replace_schema_metadata(metadata), "dataset.parquet")
+    for table in map(read_embeddings, (dataset, "dataset.parquet")):
+        assert (table.labels, table.vectors.tolist()) == (["dog", "", "cat"], [[1], [2], [3]])
 
 
 @pytest.mark.parametrize(

@@ -70,14 +70,17 @@ def read_embeddings(table: Any) -> EmbeddingTable:
         return _read_batches(_open_dataset(table) if is_dataset else _open_frame(table), origin)
     with _open_parquet(Path(table)) as file:
         batches = file.iter_batches(_BATCH_SIZE, columns=_select_columns(file.schema_arrow.names))
-        opened = _OpenTable(file.metadata.num_rows, batches, _read_attributes(file))
+        features = _read_metadata(file, b"huggingface").get("info", {}).get("features", {})
+        class_names = features.get("label", {}).get("names", ())
+        attributes = _read_metadata(file, _METADATA_KEY).get("amean", {})
+        opened = _OpenTable(file.metadata.num_rows, batches, attributes, class_names)
         return _read_batches(opened, origin)
 
 
 def read_value_ranges(path: Path) -> dict[str, list[float]]:
     """`EmbeddingTable.value_ranges` of a Parquet file, without reading its rows."""
     with _open_parquet(path) as file:
-        if not (attributes := _read_attributes(file)):
+        if not (attributes := _read_metadata(file, _METADATA_KEY).get("amean")):
             raise DataError(f"{path} has no metadata from `amean embed`")
     return dict(attributes["value_ranges"])
 
@@ -111,9 +114,8 @@ def _convert_to_arrow(texts: Sequence[str]) -> Any:
     return pa.array([t.encode(errors="backslashreplace") or None for t in texts], pa.string())
 
 
-def _read_attributes(file: Any) -> dict[str, Any]:
-    metadata = file.schema_arrow.metadata or {}
-    return dict(json.loads(metadata.get(_METADATA_KEY, "{}")).get("amean", {}))
+def _read_metadata(file: Any, key: bytes) -> Any:
+    return json.loads((file.schema_arrow.metadata or {}).get(key, "{}"))
 
 
 @contextmanager
