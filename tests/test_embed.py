@@ -98,6 +98,8 @@ def test_two_tables_share_a_scale_for_16_bit_images(run_embed):
     both, dim = read_embeddings("both.parquet"), read_embeddings("dim.parquet")
     assert both.value_ranges == dim.value_ranges != {}
     assert np.array_equal(both.vectors[1], dim.vectors[0])
+    unscaled = read_embeddings(run_embed("dim.png").file)
+    assert both.weights_fingerprint == dim.weights_fingerprint != unscaled.weights_fingerprint
 
 
 @pytest.mark.parametrize(

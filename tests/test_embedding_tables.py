@@ -1,5 +1,6 @@
 """Embeddings are read exactly from Parquet files, DataFrames and datasets, or are rejected."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -33,6 +34,9 @@ class FakeDataset:
 
     def __len__(self):
         return len(self.table)
+
+    def __getitem__(self, rows):
+        return self.table[rows]
 
     def select_columns(self, names):
         return FakeDataset(self.table.select(names), self.features)
@@ -77,7 +81,8 @@ def test_class_indices_of_a_dataset_become_names():
     columns = pa.table({"embedding": [[1.0], [2.0], [3.0]], "label": [1, -1, 0]})
     dataset = FakeDataset(columns, {"label": SimpleNamespace(names=["cat", "dog"])})
     assert is_embedding_table(dataset)
-    metadata = {"huggingface": '{"info": {"features": {"label": {"names": ["cat", "dog"]}}}}'}
+    features = {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     pq.write_table(columns.replace_schema_metadata(metadata), "dataset.parquet")
     for table in map(read_embeddings, (dataset, "dataset.parquet")):
         assert (table.labels, table.vectors.tolist()) == (["dog", "", "cat"], [[1], [2], [3]])
@@ -96,7 +101,7 @@ def test_class_indices_of_a_dataset_become_names():
         ({"embedding": [[[1.0]]]}, "must be a list of numbers"),
         ({"embedding": []}, "has no rows"),
         ({"embedding": [[1.0]], "block_6": [[1.0, 2.0]]}, "block_6 at row index 0 has 2 values"),
-        ({"embedding": [[1], [2]], "path": ["a", "a"]}, "2 rows have 'a'"),
+        ({"embedding": [[1], [2]], "path": ["a", "a"]}, "several rows have 'a'"),
         ({"embedding": [[1], [2]], "path": ["a", None]}, "path at row index 1 is empty"),
     ],
 )
@@ -111,7 +116,7 @@ def test_an_invalid_row_is_named(columns, message):
 def test_other_inputs_are_not_embedding_tables():
     frame = pd.DataFrame({"path": ["a.png"]})
     frame.to_parquet("list.parquet")
-    assert not any(map(is_embedding_table, [frame, "list.parquet", "absent.parquet", ".", [1]]))
+    assert not any(map(is_embedding_table, [frame, "list.parquet", ".", [1]]))
     Path("list.parquet").write_text("path\n")
     with pytest.raises(DataError, match=r"cannot read list\.parquet as Parquet"):
         is_embedding_table("list.parquet")

@@ -24,11 +24,13 @@ from amean.commands.output import require_writable_output, write_skipped
 from amean.config.schema import Range, parse_dataclass
 from amean.config.settings import SMALL_NETWORKS, Backbone, Precision
 from amean.data.embeddings import EmbeddingTable, read_value_ranges, write_embeddings
+from amean.data.frames import describe_origin, is_frame
 from amean.data.image_set import build_unreadable_error
 from amean.data.listing import Images, LabeledImages, Listing, PathLike, list_images
 from amean.data.value_ranges import describe_value_ranges, measure_value_ranges
 from amean.errors import AmeanError, ConfigError, DataError
 from amean.executors.dispatch import choose_job_hardware, submit_jobs
+from amean.files import compute_digest
 from amean.hardware import Hardware
 from amean.networks import siglip
 from amean.networks.feature_cache import compute_weights_fingerprint, get_inner_blocks
@@ -96,6 +98,8 @@ def embed(
     hardware = choose_job_hardware(options)
     selected = _choose_backbone(backbone, weights, hardware)
     listing = _list_with_optional_labels(images)
+    if listing.embedding_spec:
+        raise DataError(f"{describe_origin(images)} has embeddings: expected images")
     fixed_ranges = None if scale_from is None else read_value_ranges(Path(scale_from))
     value_ranges = measure_value_ranges(listing.image_sources, fixed_ranges)
     for note in (*listing.notes, *describe_value_ranges(value_ranges)):
@@ -140,7 +144,7 @@ def _list_with_optional_labels(images: Images | LabeledImages) -> Listing:
         if isinstance(images, tuple) and len(images) == 2:  # (images, labels)
             raise
         listing = list_images(images, labelled=False)
-        if isinstance(images, str | os.PathLike):
+        if isinstance(images, str | os.PathLike) or is_frame(images):
             console.print(f"Writing no label column: {error}")
         return listing
 
@@ -184,6 +188,9 @@ def _compute_shards(shards: Sequence[Shard], spec: EncoderSpec, options: _Execut
 def _read_shards(
     shards: Sequence[Shard], listing: Listing, spec: EncoderSpec
 ) -> Iterator[EmbeddingTable]:
+    fingerprint = spec.weights_fingerprint
+    if spec.value_ranges:
+        fingerprint = compute_digest(fingerprint, spec.value_ranges)
     for shard in shards:
         failures, stop = shard.read_failures(), shard.start + len(shard.image_sources)
         if indices := [index for index in range(shard.start, stop) if index not in failures]:
@@ -193,6 +200,6 @@ def _read_shards(
                 [listing.labels[index] for index in indices] if listing.labels else None,
                 get_inner_blocks(spec.backbone),
                 spec.backbone.label,
-                spec.weights_fingerprint,
+                fingerprint,
                 spec.value_ranges,
             )

@@ -7,20 +7,21 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from amean.data.frames import describe_origin, is_frame, open_frame, open_parquet_file
 from amean.errors import DataError
 from amean.files import write_atomically
 
 _BATCH_SIZE = 4096
-_READ_BUFFER_BYTES = 2**20
+_VECTOR_COLUMN = r"embedding|block_[1-9]\d*"
 _METADATA_KEY = b"PANDAS_ATTRS"
 """pandas maps it to `DataFrame.attrs`, so the encoder's name survives a round trip."""
 _ATTRIBUTE_NAMES = ("encoder", "weights_fingerprint", "value_ranges")
@@ -38,49 +39,55 @@ class EmbeddingTable:
     encoder: str = ""
     """The backbone's label, or empty if it is unknown."""
     weights_fingerprint: str = ""
+    """It also depends on `value_ranges`, so tables of different scales are incompatible."""
     value_ranges: dict[str, list[float]] = field(default_factory=dict)
     """The scale that images of more than 8 bits were decoded with."""
 
 
-class _OpenTable(NamedTuple):
-    row_count: int
-    batches: Iterable[Any]
-    """Arrow tables or record batches of the columns that `_select_columns` returns."""
-    attributes: Mapping[str, Any]
-    class_names: Sequence[str] = ()
-    """If there are any, `label` holds indices into them, or -1."""
-
-
 def is_embedding_table(table: Any) -> bool:
     """Whether `table` is a Parquet path, DataFrame or Hugging Face `Dataset` with `embedding`."""
-    if not isinstance(table, str | os.PathLike):
-        return "embedding" in getattr(table, "column_names", getattr(table, "columns", ()))
-    if Path(table).suffix.lower() not in (".parquet", ".pq") or not Path(table).is_file():
-        return False
-    with _open_parquet(Path(table)) as file:
-        return "embedding" in file.schema_arrow.names
+    return is_frame(table) and "embedding" in open_frame(table).column_names
 
 
 def read_embeddings(table: Any) -> EmbeddingTable:
     """Read in batches into one array. `table` is one for which `is_embedding_table` holds."""
-    is_file = isinstance(table, str | os.PathLike)
-    origin = os.fspath(table) if is_file else f"the {type(table).__name__}"
-    if not is_file:
-        is_dataset = hasattr(table, "with_format")
-        return _read_batches(_open_dataset(table) if is_dataset else _open_frame(table), origin)
-    with _open_parquet(Path(table)) as file:
-        batches = file.iter_batches(_BATCH_SIZE, columns=_select_columns(file.schema_arrow.names))
-        features = _read_metadata(file, b"huggingface").get("info", {}).get("features", {})
-        class_names = features.get("label", {}).get("names", ())
-        attributes = _read_metadata(file, _METADATA_KEY).get("amean", {})
-        opened = _OpenTable(file.metadata.num_rows, batches, attributes, class_names)
-        return _read_batches(opened, origin)
+    frame, origin = open_frame(table), describe_origin(table)
+    columns = [name for name in frame.column_names if re.fullmatch(_VECTOR_COLUMN, name)]
+    if duplicate := _find_duplicate(
+        [n for n in frame.column_names if n in ("path", "label", *columns)]
+    ):
+        raise DataError(f"{origin} has more than one column named {duplicate}")
+    attributes = {}
+    if isinstance(table, str | os.PathLike):
+        with open_parquet_file(Path(table)) as file:
+            attributes, batches = (
+                _read_attributes(file),
+                file.iter_batches(_BATCH_SIZE, columns=columns),
+            )
+            vectors, inner_blocks = _read_vectors(batches, file.metadata.num_rows, origin)
+    elif hasattr(table, "iloc"):
+        attributes = table.attrs.get("amean", {})
+        vectors, inner_blocks = _read_vectors(_convert_frame(table, columns), len(table), origin)
+    else:
+        batches = table.select_columns(columns).with_format("arrow").iter(_BATCH_SIZE)
+        vectors, inner_blocks = _read_vectors(batches, len(table), origin)
+    paths, labels = (
+        frame.read_text(frame.column_names.index(name)) if name in frame.column_names else None
+        for name in ("path", "label")
+    )
+    names = paths or [str(index) for index in range(len(vectors))]
+    if "" in names:
+        raise DataError(f"{origin}: path at row index {names.index('')} is empty")
+    if duplicate := _find_duplicate(names):  # labels and predictions refer to rows by name
+        raise DataError(f"{origin}: path must be unique, but several rows have {duplicate!r}")
+    attributes = {name: value for name, value in attributes.items() if name in _ATTRIBUTE_NAMES}
+    return EmbeddingTable(names, vectors, labels, inner_blocks, **attributes)
 
 
 def read_value_ranges(path: Path) -> dict[str, list[float]]:
     """`EmbeddingTable.value_ranges` of a Parquet file, without reading its rows."""
-    with _open_parquet(path) as file:
-        if not (attributes := _read_metadata(file, _METADATA_KEY).get("amean")):
+    with open_parquet_file(path) as file:
+        if not (attributes := _read_attributes(file)):
             raise DataError(f"{path} has no metadata from `amean embed`")
     return dict(attributes["value_ranges"])
 
@@ -94,7 +101,7 @@ def write_embeddings(file: Path, tables: Iterable[EmbeddingTable]) -> None:
         writer = None
         for table in tables:
             columns = {"path": _convert_to_arrow(table.names)}
-            names = ["embedding", *(f"block_{number}" for number in table.inner_blocks)]
+            names = _list_vector_columns(table.inner_blocks)
             for name, values in zip(names, np.hsplit(table.vectors, len(names)), strict=True):
                 columns[name] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
             if table.labels is not None:
@@ -114,93 +121,57 @@ def _convert_to_arrow(texts: Sequence[str]) -> Any:
     return pa.array([t.encode(errors="backslashreplace") or None for t in texts], pa.string())
 
 
-def _read_metadata(file: Any, key: bytes) -> Any:
-    return json.loads((file.schema_arrow.metadata or {}).get(key, "{}"))
+def _read_attributes(file: Any) -> Any:
+    metadata = file.schema_arrow.metadata or {}
+    return json.loads(metadata.get(_METADATA_KEY, "{}")).get("amean", {})
 
 
-@contextmanager
-def _open_parquet(path: Path) -> Iterator[Any]:
-    """Without `buffer_size`, a whole row group of a column would be read at once."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False) as file:
-            yield file
-    except (OSError, pa.ArrowInvalid) as error:
-        raise DataError(f"cannot read {path} as Parquet: {error}") from error
+def _find_duplicate(names: Sequence[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
-def _open_frame(frame: Any) -> _OpenTable:
+def _convert_frame(table: Any, columns: Sequence[str]) -> Iterator[Any]:
+    """Yield Arrow batches of a DataFrame's `columns`."""
     import pyarrow as pa
 
-    def convert_column(name: str, start: int) -> Any:
-        values = frame[name].iloc[start : start + _BATCH_SIZE]
-        if name in ("path", "label"):
-            values = values.astype("string")
+    for start in range(0, len(table), _BATCH_SIZE):
+        rows = table.iloc[start : start + _BATCH_SIZE]
         try:
-            return pa.array(values, from_pandas=True)
+            yield pa.table({name: pa.array(rows[name], from_pandas=True) for name in columns})
         except pa.ArrowException as error:
             raise DataError(
-                f"the DataFrame's column {name} must hold a list of numbers per row: {error}"
+                f"the DataFrame's {', '.join(columns)} must be a list of numbers per row: {error}"
             ) from error
 
-    names = _select_columns(frame.columns)
-    batches = (
-        pa.table({name: convert_column(name, start) for name in names})
-        for start in range(0, len(frame), _BATCH_SIZE)
-    )
-    return _OpenTable(len(frame), batches, frame.attrs.get("amean", {}))
 
-
-def _open_dataset(dataset: Any) -> _OpenTable:
-    selected = dataset.select_columns(_select_columns(dataset.column_names))
-    class_names = getattr(dataset.features.get("label"), "names", ())
-    return _OpenTable(
-        len(dataset), selected.with_format("arrow").iter(_BATCH_SIZE), {}, class_names
-    )
-
-
-def _select_columns(names: Iterable[object]) -> list[str]:
-    pattern = r"path|embedding|label|block_[1-9]\d*"
-    selected = [str(name) for name in names if re.fullmatch(pattern, str(name))]
-    if duplicates := [name for name, count in Counter(selected).items() if count > 1]:
-        raise DataError(f"the table has more than one column named {duplicates[0]}")
-    return selected
-
-
-def _read_batches(table: _OpenTable, origin: str) -> EmbeddingTable:
-    if not table.row_count:
+def _read_vectors(
+    batches: Iterator[Any], row_count: int, origin: str
+) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Return `EmbeddingTable.vectors` and `inner_blocks`, from Arrow batches."""
+    if not row_count:
         raise DataError(f"{origin} has no rows")
-    batches = iter(table.batches)
     first_batch = next(batches)
+    if not _is_number_list(column_type := first_batch["embedding"].type):
+        raise DataError(f"{origin}: embedding must be a list of numbers, but is {column_type}")
     inner_blocks = sorted(
         int(column.name.removeprefix("block_"))
         for column in first_batch.schema
-        if column.name.startswith("block_") and _is_number_list(column.type)
+        if column.name != "embedding" and _is_number_list(column.type)
     )
-    vector_columns = ["embedding", *(f"block_{number}" for number in inner_blocks)]
-    if not _is_number_list(column_type := first_batch["embedding"].type):
-        raise DataError(f"{origin}: embedding must be a list of numbers, but is {column_type}")
+    columns = _list_vector_columns(inner_blocks)
     feature_dim = len(first_batch["embedding"][0].as_py() or ())
-    vectors = np.empty((table.row_count, len(vector_columns) * feature_dim), np.float32)
-    text: dict[str, list[str]] = {n: [] for n in ("path", "label") if n in first_batch.schema.names}
+    vectors = np.empty((row_count, len(columns) * feature_dim), np.float32)
     start = 0
     for batch in chain([first_batch], batches):
-        outputs = np.hsplit(vectors[start : start + len(batch)], len(vector_columns))
-        for name, output in zip(vector_columns, outputs, strict=True):
+        outputs = np.hsplit(vectors[start : start + len(batch)], len(columns))
+        for name, output in zip(columns, outputs, strict=True):
             _copy_vectors(batch[name], output, f"{origin}: {name} at row index", start)
-        for name, values in text.items():
-            values += ("" if value is None else str(value) for value in batch[name].to_pylist())
         start += len(batch)
-    names = text.get("path") or [str(index) for index in range(table.row_count)]
-    _check_names(names, origin)
-    labels = text.get("label")
-    if labels and table.class_names:
-        class_names = {str(index): name for index, name in enumerate(table.class_names)}
-        labels = [class_names.get(label, "") for label in labels]
-    attributes = {k: v for k, v in table.attributes.items() if k in _ATTRIBUTE_NAMES}
-    return EmbeddingTable(names, vectors, labels, tuple(inner_blocks), **attributes)
+    return vectors, tuple(inner_blocks)
+
+
+def _list_vector_columns(inner_blocks: Sequence[int]) -> list[str]:
+    return ["embedding", *(f"block_{number}" for number in inner_blocks)]
 
 
 def _is_number_list(column_type: Any) -> bool:
@@ -234,12 +205,3 @@ def _copy_vectors(column: Any, output: np.ndarray, location: str, start: int) ->
         raise DataError(
             f"{location} {start + is_finite.argmin()} has a NaN, null or infinite value"
         )
-
-
-def _check_names(names: list[str], origin: str) -> None:
-    """Labels and predictions refer to rows by name."""
-    if "" in names:
-        raise DataError(f"{origin}: path at row index {names.index('')} is empty")
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        raise DataError(f"{origin}: path must be unique, but {count} rows have {name!r}")
