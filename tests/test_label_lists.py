@@ -166,7 +166,7 @@ def test_a_label_studio_export_is_a_list():
         "description,class\na cat,cat\na one,01\n",
         "Our classes\n\nid;Label;Description;notes\n7;cat;a cat;x\n8;01;a one;\n",
         "class,caption\ncat,a cat\n01,a one\n",
-        "a cat\tcat\na one\t01\n",
+        "a\xa0cat\0\tcat\na one\t01\n",
     ],
 )
 def test_descriptions_take_the_forms_of_label_files(text):
@@ -178,6 +178,7 @@ def test_descriptions_take_the_forms_of_label_files(text):
     ("text", "message"),
     [
         ("class,description,\ncat,small, furry\n", "double quotes"),
+        ("class,description\ncat,\n", "holds no description"),
         ("cat,small, furry\n", "double quotes"),
         ("dgo,a dog\ncat,a cat\n", "'dgo'.*nearest: dog"),
     ],

@@ -26,10 +26,12 @@ def load_class_descriptions(
     for item in wrap_in_list(descriptions):
         origin = describe_origin(item, "class_descriptions")
         rows = [
-            (normalize_class_name(name), text.strip())
+            (normalize_class_name(name), normalize_class_name(text))
             for name, text in _read_pairs(item, origin, classes)
             if text.strip()
         ]
+        if not rows and not isinstance(item, Mapping):
+            raise DataError(f"{origin} holds no description")
         matches = match_class_names([name for name, _ in rows], classes)
         names = [matches.get(name, name) for name, _ in rows]
         if unknown := describe_unknown_labels(names, [repr(text) for _, text in rows], classes):

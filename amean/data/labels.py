@@ -37,8 +37,8 @@ def merge_numeric_spellings(labels: Iterable[str]) -> dict[str, str]:
 
 
 def fold_class_name(name: str) -> str:
-    """Ignore case, word separators and a whole number's formatting."""
-    folded = unicodedata.normalize("NFKC", name).casefold()
+    """Ignore case, word separators, a final period and a whole number's formatting."""
+    folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
     if match := _WHOLE_NUMBER.fullmatch(folded):
         return re.sub(r"^(-?)0+(?=\d)", r"\1", match[1])
     return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", folded)
