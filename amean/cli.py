@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import amean
-from amean.commands import project_cli
+from amean.commands import embed_cli, project_cli
 from amean.commands.options import StrictCommand, parse_settings
 from amean.config.schema import parse_scalar
 from amean.config.settings import Precision
@@ -196,7 +196,7 @@ def export(
     print(f"Wrote {out}")
 
 
-for command in (project_cli.tune, project_cli.config, project_cli.init):
+for command in (embed_cli.embed, project_cli.tune, project_cli.config, project_cli.init):
     register_command(command)
 
 

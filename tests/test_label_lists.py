@@ -59,6 +59,7 @@ def test_lists_accumulate_and_a_conflict_names_both(role):
         ("adapt s t --out a --set train.lr=1 --set train.lr=2", "--set train.lr takes one value"),
         ("predict m t --out a --device cpu --device auto", "--device takes one value"),
         ("export m --out a --out b", "--out takes one value"),
+        ("embed i --out a --slurm mem=1 --slurm mem=2", "--slurm mem takes one value"),
         ("tune --trials 1 --trials 2", "--trials takes one value"),
     ],
 )

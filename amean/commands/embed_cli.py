@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from amean.commands.options import parse_settings
 from amean.commands.project_cli import delegate_to_project
 from amean.config.schema import parse_scalar
 from amean.config.settings import Precision
-from amean.errors import ConfigError
 from amean.startup import freeze_imports
 
 
@@ -42,12 +42,7 @@ def embed(
 ) -> None:
     """Write an embedding per image, which adapt and predict accept in place of the images."""
     delegate_to_project()
-    slurm_options: dict[str, object] = {}
-    for option in slurm or []:
-        key, equals, text = option.partition("=")
-        if not equals or key in slurm_options:
-            raise ConfigError(f"--slurm {option}: expected KEY=VALUE, once per KEY")
-        slurm_options[key] = parse_scalar(text)
+    slurm_options = parse_settings(slurm or [], "--slurm")
     with freeze_imports():
         from amean.commands.embed import embed as embed_images
         from amean.hardware import reuse_memory

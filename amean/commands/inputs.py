@@ -216,12 +216,11 @@ def decode_inputs(
 ) -> Inputs:
     """Decode and validate every input before any training."""
     present = {role: listing for role, listing in listings._asdict().items() if listing}
-    # The scoring sample must have no effect on the model.
-    value_ranges = measure_value_ranges(
-        image_source
-        for role in present.keys() - {"sample"}
-        for image_source in present[role].image_sources
-    )
+    value_ranges = {}
+    if not listings.source.embedding_spec:
+        # The scoring sample must have no effect on the model.
+        measured = [listing for role, listing in present.items() if role != "sample"]
+        value_ranges = measure_value_ranges(i for item in measured for i in item.image_sources)
     images, part_list, skipped = decode_listings(
         list(present.values()), image_size, array_file, skip_unreadable, value_ranges=value_ranges
     )

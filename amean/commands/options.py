@@ -33,14 +33,14 @@ def _require_one_value(name: str, values: Iterable[object]) -> None:
         )
 
 
-def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
-    """Parse the `KEY=VALUE` arguments of `--set`."""
+def parse_settings(assignments: Iterable[str], option: str = "--set") -> dict[str, Any]:
+    """Parse the `KEY=VALUE` arguments of `option`."""
     settings: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
-            raise ConfigError(f"--set {key}: expected KEY=VALUE")
+            raise ConfigError(f"{option} {key}: expected KEY=VALUE")
         value = parse_scalar(text)
         if settings.setdefault(key, value) != value:
-            _require_one_value(f"--set {key}", [str(settings[key]), text])
+            _require_one_value(f"{option} {key}", [str(settings[key]), text])
     return settings

@@ -1,7 +1,7 @@
 """Embeddings in place of images: a listing holds each as a 1-D array, a row of its table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -46,10 +46,13 @@ def require_compatible_inputs(specs: Mapping[str, EmbeddingSpec | None]) -> Embe
     for other_name, other in specs.items():
         if not (spec.is_compatible(other) if spec and other else spec is other):
             first, second = (item.describe() if item else "images" for item in (spec, other))
-            raise DataError(
-                f"{name} has {first}, but {other_name} has {second}: "
-                "pass images throughout, or embeddings of one encoder"
-            )
+            remedy = "pass images throughout, or embeddings of one encoder"
+            if spec and other and spec.is_compatible(replace(other, weights_fingerprint="")):
+                remedy = (
+                    "the weights differ, or the scales of 16-bit images do "
+                    "(see `amean embed --scale-from`)"
+                )
+            raise DataError(f"{name} has {first}, but {other_name} has {second}: {remedy}")
     return spec
 
 
