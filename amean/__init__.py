@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
-__all__ = ["AmeanError", "adapt", "export", "predict", "read_image"]
+__all__ = ["AmeanError", "adapt", "evaluate", "export", "predict", "read_image"]
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # epoll raises OverflowError for a timeout of 2^31 ms or more, which fails every download.
@@ -16,6 +16,7 @@ for _name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
 
 if TYPE_CHECKING:
     from amean.commands.adapt import adapt
+    from amean.commands.evaluate import evaluate
     from amean.commands.export import export
     from amean.commands.predict import predict
     from amean.data.images import read_image

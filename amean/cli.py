@@ -8,7 +8,8 @@ import typer
 from typer import Argument, Option
 
 import amean
-from amean.commands import embed_cli, project_cli
+from amean.commands import embed_cli, label_cli, project_cli
+from amean.commands.label_cli import NewClasses
 from amean.commands.options import StrictCommand, parse_settings
 from amean.config.schema import parse_scalar
 from amean.config.settings import Precision
@@ -40,10 +41,6 @@ Labels = Annotated[
 TrainLabels = Annotated[
     list[Path] | None,
     Option(help="Labelled target images to train on, such as review.csv. May be repeated."),
-]
-NewClasses = Annotated[
-    list[str] | None,
-    Option("--new-class", metavar="NAME", help="A class that only labels have. May be repeated."),
 ]
 CHOSEN = "chosen from the data"
 
@@ -124,6 +121,7 @@ def adapt(
     )
     print(result.summary.as_text())
     print(f"Labelled {len(result.predictions):,} images: see {out / 'report.html'}")
+    print(f"\n{result.verdict}")
 
 
 def _prepare_process(command: str) -> None:
@@ -196,7 +194,13 @@ def export(
     print(f"Wrote {out}")
 
 
-for command in (embed_cli.embed, project_cli.tune, project_cli.config, project_cli.init):
+for command in (
+    label_cli.evaluate,
+    embed_cli.embed,
+    project_cli.tune,
+    project_cli.config,
+    project_cli.init,
+):
     register_command(command)
 
 

@@ -19,9 +19,9 @@ from sklearn.metrics import roc_auc_score
 
 import amean
 from amean.commands import auto_config
-from amean.commands.adapt import Adaptation
 from amean.commands.fitting import Fitter, build_training_data
 from amean.commands.inputs import Inputs, decode_inputs, list_inputs
+from amean.commands.results import Adaptation
 from amean.commands.temporary_files import open_temporary_directory
 from amean.config.settings import Backbone, Recipe
 from amean.data.image_set import ImageSet, compute_pixel_digest

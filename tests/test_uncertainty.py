@@ -169,7 +169,7 @@ def test_every_prefix_of_the_review_covers_new_clusters_uncertain_ones_first():
     clusters = torch.arange(200) % 5
     points = F.normalize(torch.eye(8)[clusters] + 0.03 * torch.randn(200, 8))
     confidence = torch.tensor([0.9, 0.2, 0.99, 0.6, 0.1])[clusters]
-    ranking = rank_for_review(points, confidence, points[[4]], 300)
+    ranking = rank_for_review(points.numpy(), confidence.numpy(), points[[4]].numpy(), 300)
     assert clusters[ranking[:4]].tolist() == [1, 3, 0, 2]
     assert sorted(ranking) == list(range(200))
 

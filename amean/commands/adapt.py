@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
@@ -17,44 +16,25 @@ from amean.commands.class_descriptions import ClassDescriptions, load_class_desc
 from amean.commands.fitting import FittedModel, Fitter, build_baseline_config, build_training_data
 from amean.commands.inputs import Inputs, TargetLabels, decode_inputs, list_inputs
 from amean.commands.request import Request, resolve_request
-from amean.commands.result_files import (
-    preserve_filled_files,
-    select_review_images,
-    write_predictions,
-    write_review_files,
-)
+from amean.commands.result_analysis import Fit
+from amean.commands.results import Adaptation, list_image_sources, write_results
 from amean.commands.temporary_files import open_temporary_directory
 from amean.config.schema import validate_value
 from amean.config.settings import Backbone, Precision, Recipe
-from amean.data.labels import format_truncated_list
-from amean.data.listing import Images, LabeledImages, Listing
-from amean.evaluation.sample import SampleScore
-from amean.files import write_json
+from amean.data.listing import Images, LabeledImages
 from amean.hardware import choose_hardware
-from amean.inference.predictions import Prediction, build_predictions
-from amean.inference.summary import Summary, score_held_out, summarize_outputs
+from amean.inference.summary import Summary
 from amean.progress import console
-from amean.reporting.adaptation import AdaptationReportData, write_adaptation_page
 from amean.runs.run_names import format_run_name
 from amean.runs.training import TrackingSpec
+from amean.runs.training_data import load_inputs
 from amean.training.run_config import RunConfig
 from amean.uncertainty.estimator import Outputs
 
+if TYPE_CHECKING:
+    from amean.runs.run_logger import RunLogger
+
 PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Adaptation:
-    directory: Path
-    predictions: list[Prediction]
-    score: SampleScore | None
-    """Present if `labels` has an image that was not trained on."""
-    notes: list[str]
-    skipped: dict[str, str]
-    summary: Summary
-    """The accuracy estimates, as in `metrics.json`."""
-    review: list[Prediction]
-    """The images whose labels would help most, best first."""
 
 
 def adapt(
@@ -167,9 +147,24 @@ def adapt(
             output.stage_output(directory, overwrite) as staging_directory,
         ):
             fitted = fitter.fit_model(config, checkpoints, tracking, reject_unknown)
-            fitted.notes.extend(preserve_filled_files(directory, staging_directory))
-            result = _write_results(staging_directory, inputs, listings.target, fitter, fitted)
-    return replace(result, directory=directory)
+            options = {
+                "class_descriptions": descriptions or None,
+                "reject_unknown": reject_unknown,
+                "method": request.method,
+                "backbone": selected.name,
+                "frozen": None if selected.mode == "scratch" else selected.mode == "frozen",
+                "weights": selected.weights and os.path.abspath(selected.weights),
+                "seed": seed,
+                "settings": {**request.study_settings, **request.overrides},
+            }
+            fitted.model.save(staging_directory)
+            fit = _classify_inputs(inputs, fitter, fitted)
+            result = write_results(
+                directory, staging_directory, inputs, list_image_sources(listings), fit, options
+            )
+            if fitted.logger:
+                _log_results(fitted.logger, staging_directory, result.summary)
+    return result
 
 
 def _build_tracking_spec(
@@ -185,8 +180,8 @@ def _build_tracking_spec(
     return TrackingSpec("adapt", name, source, describe_input(target), setting)
 
 
-def _apply_train_labels(inputs: Inputs, outputs: Outputs) -> tuple[Outputs, np.ndarray]:
-    """Give target images the user's labels, with confidence 1. Also return their mask."""
+def _apply_train_labels(inputs: Inputs, outputs: Outputs) -> Outputs:
+    """Give target images the user's labels, with confidence 1."""
     part, digests = inputs.train_labels, inputs.images.digests
     class_indices = {name: index for index, name in enumerate(inputs.classes)}
     names = dict(zip(digests[part.indices], part.labels, strict=True)) if part else {}
@@ -199,62 +194,30 @@ def _apply_train_labels(inputs: Inputs, outputs: Outputs) -> tuple[Outputs, np.n
         labels=outputs.labels.index_put(mask, values),
         probabilities=outputs.probabilities.index_put(mask, one_hot),
         unknown_scores=outputs.unknown_scores.masked_fill(mask[0], 0),
-    ), is_labeled
+    )
 
 
-def _write_results(
-    directory: Path, inputs: Inputs, target_listing: Listing, fitter: Fitter, fitted: FittedModel
-) -> Adaptation:
-    model, notes, logger = fitted
-    model.save(directory)
-    target, sample, classes = inputs.target, inputs.sample, inputs.classes
-    outputs, is_labeled = _apply_train_labels(inputs, fitter.classify_images(model, target.indices))
-    predictions = build_predictions(model.description, target.names, outputs)
-    write_predictions(directory / "predictions.csv", predictions)
-    review = select_review_images(model, inputs, outputs, is_labeled)
-    write_review_files(directory, inputs, outputs, review, is_labeled)
-
-    if absent := sorted(set(classes) - {prediction.label for prediction in predictions}):
-        notes.append(f"Classes predicted for no target image: {format_truncated_list(absent, 30)}")
-    score = None
-    if sample:
-        sample_outputs = fitter.classify_images(model, sample.indices)
-        digests = inputs.images.digests[sample.indices]
-        score = score_held_out(model, digests, sample.labels, sample_outputs, notes)
-    summary = summarize_outputs(model.description, outputs, score)
-    write_json(directory / "metrics.json", summary.to_json())
-    for note in notes:
-        console.print(note)
-    if inputs.skipped:
-        output.write_skipped(directory / "skipped.csv", inputs.skipped)
-        console.print(f"Left out {len(inputs.skipped):,} unreadable image(s): see skipped.csv")
-    if logger:
-        for name in ("model.json", "model.safetensors"):
-            logger.attach_file(directory / name, "model")
-        metrics = {"estimated_accuracy": summary.estimate.estimated_accuracy}
-        if score:
-            metrics |= {"accuracy/pooled": score.accuracy, "gain": score.gain}
-        logger.log_summary_metrics(metrics)
-
-    report = AdaptationReportData(
+def _classify_inputs(inputs: Inputs, fitter: Fitter, fitted: FittedModel) -> Fit:
+    model, sample = fitted.model, inputs.sample
+    outputs = _apply_train_labels(inputs, fitter.classify_images(model, inputs.target.indices))
+    assert model.estimator is not None
+    embeddings = F.normalize(outputs.embeddings @ model.estimator.whitening.cpu())
+    is_frozen = fitter.backbone.mode == "frozen"
+    return Fit(
         description=model.description,
-        hardware=str(fitter.hardware),
-        names=target.names,
-        image_sources=dict(zip(target_listing.names, target_listing.image_sources, strict=True)),
-        outputs=outputs,
-        summary=summary,
-        notes=inputs.notes + notes,
-        skipped=inputs.skipped,
-        review=review,
-        previous_labels={target.names[i]: predictions[i].label for i in np.flatnonzero(is_labeled)},
+        outputs=outputs._replace(embeddings=embeddings),
+        sample_outputs=fitter.classify_images(model, sample.indices) if sample else None,
+        features=load_inputs(inputs.images, fitter.backbone, fitter.hardware)
+        if is_frozen
+        else None,
+        notes=fitted.notes,
     )
-    write_adaptation_page(directory / "report.html", report)
-    return Adaptation(
-        directory,
-        predictions,
-        score,
-        report.notes,
-        inputs.skipped,
-        summary,
-        [predictions[index] for index in review],
-    )
+
+
+def _log_results(logger: "RunLogger", directory: Path, summary: Summary) -> None:
+    for name in ("model.json", "model.safetensors"):
+        logger.attach_file(directory / name, "model")
+    metrics = {"estimated_accuracy": summary.estimate.estimated_accuracy}
+    if score := summary.score:
+        metrics |= {"accuracy/pooled": score.accuracy, "gain": score.gain}
+    logger.log_summary_metrics(metrics)

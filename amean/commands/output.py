@@ -19,6 +19,11 @@ from amean.files import (
 )
 
 OWN_FILES = (
+    "features.npy",
+    "issues.csv",
+    "label_studio_config.xml",
+    "label_studio_review.json",
+    "label_studio_sample.json",
     "metrics.json",
     "model.json",
     "model.safetensors",
@@ -27,6 +32,7 @@ OWN_FILES = (
     "report.html",
     "review.csv",
     "skipped.csv",
+    "state.npz",
 )
 _STAGING_PREFIX = ".amean-staging-"
 

@@ -12,17 +12,21 @@ from amean.commands.inputs import SKIP_HINT, TargetLabels, list_target_labels
 from amean.commands.output import require_writable_output
 from amean.config.schema import validate_value
 from amean.config.settings import Precision
+from amean.data.frames import describe_origin
 from amean.data.image_set import build_unreadable_error, compute_pixel_digest, decode_chunks
 from amean.data.listing import Images, Listing, list_images
 from amean.data.value_ranges import measure_value_ranges
 from amean.errors import DataError
 from amean.evaluation.sample import SampleScore
 from amean.hardware import Hardware, choose_hardware
+from amean.inference.batch import build_batch
 from amean.inference.model import Model
 from amean.inference.predictions import Prediction, build_predictions
-from amean.inference.summary import Summary, score_held_out, summarize_outputs
+from amean.inference.scoring import score_groups
+from amean.inference.summary import Summary, summarize_outputs
 from amean.progress import console, progress_bar
-from amean.reporting.adaptation import AdaptationReportData, write_adaptation_page
+from amean.reporting.adaptation import write_batch_page
+from amean.reporting.verdict import build_batch_verdict
 from amean.runs.restore import load_model
 from amean.uncertainty.drift import DriftDetector
 from amean.uncertainty.estimator import Outputs, concatenate_batches
@@ -62,7 +66,8 @@ def predict(
             labels, images, listing, loaded.description.classes, new_classes
         )
     report_file = None if report is None else Path(report)
-    return PredictionStream(loaded, hardware, listing, sample, report_file, skipped)
+    arguments = os.fspath(model), describe_origin(images, "NEW_IMAGES")
+    return PredictionStream(loaded, hardware, listing, sample, report_file, skipped, arguments)
 
 
 class PredictionStream(Iterator[Prediction]):
@@ -74,7 +79,10 @@ class PredictionStream(Iterator[Prediction]):
         sample: Listing | None,
         report_file: Path | None,
         skipped: dict[str, str] | None,
+        arguments: tuple[str, str],
     ) -> None:
+        """`arguments` name the model and the images in the page's command."""
+        self._arguments = arguments
         self._model, self._hardware, self._skipped = model, hardware, skipped
         self._listing, self._sample, self._report_file = listing, sample, report_file
         self._notes = [*listing.notes, *(sample.notes if sample else [])]
@@ -99,12 +107,13 @@ class PredictionStream(Iterator[Prediction]):
 
     def _generate_predictions(self) -> Iterator[Prediction]:
         model, listing, detector = self._model, self._listing, DriftDetector()
-        names, batches = [], []
+        names, image_sources, batches = [], [], []
         for positions, _, outputs in self._classify_listing(listing, "Predicting"):
             chunk_names = [listing.names[position] for position in positions]
             yield from build_predictions(model.description, chunk_names, outputs)
             detector.update(outputs)
             names += chunk_names
+            image_sources += [listing.image_sources[position] for position in positions]
             batches.append(outputs.drop_details(keep_embeddings=self._report_file is not None))
         if not batches:
             return
@@ -114,32 +123,37 @@ class PredictionStream(Iterator[Prediction]):
         if drift and drift.detected:
             console.print(drift.describe())
         if self._report_file:
-            report = AdaptationReportData(
-                description=model.description,
-                hardware=str(self._hardware),
-                names=names,
-                image_sources=dict(zip(listing.names, listing.image_sources, strict=True)),
-                outputs=outputs,
+            write_batch_page(
+                self._report_file,
+                build_batch(model.description, names, outputs),
+                image_sources,
+                model.description.preprocessing.decoder_version,
+                self._value_ranges,
                 summary=self._summary,
+                verdict=build_batch_verdict(self._summary, *self._arguments),
                 notes=self._notes,
                 skipped=self._skipped or {},
             )
-            write_adaptation_page(self._report_file, report)
 
     def _score_sample(self) -> SampleScore | None:
         if not (sample := self._sample):
             return None
         digests: list[str] = []
-        labels, batches = [], []
+        names, labels, batches = [], [], []
         for positions, pixels, outputs in self._classify_listing(sample, "Scoring"):
+            names += [sample.names[position] for position in positions]
             labels += [sample.labels[position] for position in positions]
             digests += map(compute_pixel_digest, pixels)
             batches.append(outputs.drop_details(keep_embeddings=False))
         if not batches:
             raise DataError("none of the images of --labels can be read")
-        notes: list[str] = []
-        outputs = concatenate_batches(batches)
-        score = score_held_out(self._model, np.array(digests, "S32"), labels, outputs, notes)
+        pixel_digests = np.array(digests, "S32")
+        score, _, notes = score_groups(
+            build_batch(self._model.description, names, concatenate_batches(batches)),
+            dict(enumerate(labels)),
+            np.unique(pixel_digests, return_inverse=True)[1],
+            self._model.find_training_images(pixel_digests),
+        )
         for note in notes:
             console.print(note)
         self._notes += notes

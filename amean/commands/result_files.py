@@ -1,27 +1,33 @@
-"""Write the CSV files of a batch: its predictions, and the lists of images to label."""
+"""Write the CSV files of a batch: its predictions, its issues, and the images to label."""
 
 import shutil
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from torch.nn import functional as F
-
-from amean.commands.inputs import Inputs
 from amean.commands.output import write_table
+from amean.commands.result_state import ResultState
+from amean.data import label_studio
 from amean.data.manifest import escape_path_cell
 from amean.data.tables import escape_cell, read_table
 from amean.errors import DataError
-from amean.inference.model import Model
-from amean.inference.predictions import Prediction
-from amean.uncertainty.estimator import Outputs
-from amean.uncertainty.review import MAX_POOL_SIZE, choose_review_size, rank_for_review
+from amean.files import write_json
+from amean.reporting.thumbnails import LARGE_SIZE, Thumbnails
 
-RANDOM_SAMPLE_SIZE = 100
+if TYPE_CHECKING:
+    from amean.inference.predictions import Prediction
+
+_PREDICTION_COLUMNS = (
+    "path", "label", "confidence", "sub_target", "source_only_label", "unknown_score",
+)  # fmt: skip
 
 
-def write_predictions(file: Path, predictions: Iterable[Prediction]) -> None:
+def write_predictions(
+    file: Path, predictions: Iterable["Prediction"], *, has_threshold: bool = False
+) -> None:
+    """`has_threshold` adds the column `accepted`."""
+    header = (*_PREDICTION_COLUMNS, "accepted") if has_threshold else _PREDICTION_COLUMNS
     rows = (
         (
             escape_path_cell(p.path),
@@ -30,45 +36,70 @@ def write_predictions(file: Path, predictions: Iterable[Prediction]) -> None:
             p.sub_target,
             escape_cell(p.source_only_label or ""),
             None if p.unknown_score is None else f"{p.unknown_score:.4f}",
-        )
+            "true" if getattr(p, "accepted", None) else "false",
+        )[: len(header)]
         for p in predictions
     )
-    write_table(file, Prediction._fields, rows)
+    write_table(file, header, rows)
 
 
-def select_review_images(
-    model: Model, inputs: Inputs, outputs: Outputs, is_labeled: np.ndarray
-) -> list[int]:
-    """Positions in the target, best first. Copies of an image are listed once."""
-    digests = inputs.images.digests[inputs.target.indices]
-    distinct = np.unique(digests, return_index=True)[1]  # digest order is a random order
-    pool = distinct[~is_labeled[distinct]][:MAX_POOL_SIZE].tolist()
-    assert model.estimator is not None
-    points = F.normalize(outputs.embeddings @ model.estimator.whitening.cpu())
-    labeled = points[np.flatnonzero(is_labeled)[:MAX_POOL_SIZE].tolist()]
-    size = choose_review_size(len(inputs.classes))
-    ranking = rank_for_review(points[pool], outputs.confidence[pool], labeled, size)
-    return [int(pool[index]) for index in ranking]
-
-
-def write_review_files(
-    directory: Path, inputs: Inputs, outputs: Outputs, review: list[int], is_labeled: np.ndarray
-) -> None:
-    paths = [escape_path_cell(name) for name in inputs.target.names]
-    rows = [(paths[i], "", escape_cell(inputs.classes[outputs.labels[i]])) for i in review]
-    write_table(directory / "review.csv", ("path", "label", "suggested_label"), rows)
-    # It has no suggestions: they would bias the labels toward the predictions being scored.
-    sample = np.random.default_rng(0).permutation(np.flatnonzero(~is_labeled))[:RANDOM_SAMPLE_SIZE]
-    write_table(
-        directory / "random_sample.csv", ("path", "label"), [(paths[i], "") for i in sample]
+def write_issues(file: Path, state: ResultState) -> None:
+    rows = (
+        (
+            escape_path_cell(issue.path),
+            issue.issue,
+            f"{issue.score:.4f}",
+            issue.set,
+            escape_cell(issue.label),
+            escape_path_cell(issue.related_path),
+            issue.related_set,
+        )
+        for issue in state.issues
     )
+    header = ("path", "issue", "score", "set", "label", "related_path", "related_set")
+    write_table(file, header, rows)
+
+
+def write_labeling_files(directory: Path, state: ResultState, thumbnails: Thumbnails) -> None:
+    """The scoring sample has no suggestions: they would bias its labels toward the predictions."""
+    batch, sample_rows = state.batch, state.sample.rows.tolist()
+    suggestions = {row: batch.classes[batch.labels[row]] for row in state.review_rows}
+    write_table(
+        directory / "review.csv",
+        ("path", "label", "suggested_label"),
+        [(escape_path_cell(batch.names[r]), "", escape_cell(s)) for r, s in suggestions.items()],
+    )
+    labels = [state.scoring_labels.get(row, "") for row in sample_rows]
+    new_classes = set(labels) - {"", *batch.classes}
+    header = ("path", "label", "new_class") if new_classes else ("path", "label")
+    rows = (
+        (escape_path_cell(batch.names[row]), escape_cell(label), "true" * (label in new_classes))
+        for row, label in zip(sample_rows, labels, strict=True)
+    )
+    write_table(directory / "random_sample.csv", header, (row[: len(header)] for row in rows))
+
+    def build_task(row: int) -> dict[str, Any]:
+        index, name = state.target_indices[row], batch.names[row]
+        if file := state.files[index]:
+            url = label_studio.build_local_file_url(Path(file))
+        else:
+            url = thumbnails.get_uri(index, LARGE_SIZE) or name
+        suggestion = (
+            (suggestions[row], float(batch.confidence[row])) if row in suggestions else None
+        )
+        return label_studio.build_task(name, url, suggestion)
+
+    for name, task_rows in (("review", state.review_rows), ("sample", sample_rows)):
+        write_json(directory / f"label_studio_{name}.json", [*map(build_task, task_rows)])
+    config = label_studio.build_labeling_config(batch.classes)
+    (directory / "label_studio_config.xml").write_text(config, "utf-8", "backslashreplace")
 
 
 def preserve_filled_files(directory: Path, staging_directory: Path) -> list[str]:
-    """Stage a numbered copy of each list in `directory` that has labels. Return notes."""
+    """Stage a numbered copy of each list whose labels would be lost. Return notes."""
     notes = []
     for file in (directory / "review.csv", directory / "random_sample.csv"):
-        if file.is_file() and _has_labels(file):
+        if file.is_file() and _has_other_labels(file, staging_directory / file.name):
             names = (f"{file.stem}.{number}.csv" for number in count(1))
             name = next(name for name in names if not (directory / name).exists())
             shutil.copyfile(file, staging_directory / name)
@@ -76,10 +107,12 @@ def preserve_filled_files(directory: Path, staging_directory: Path) -> list[str]
     return notes
 
 
-def _has_labels(file: Path) -> bool:
+def _has_other_labels(file: Path, replacement: Path) -> bool:
     """A file that is not as `adapt` wrote it has been edited, and so counts as labelled."""
     try:
         header, rows = read_table(file)
     except DataError:
         return True
-    return header[:2] != ["path", "label"] or any(row[1] for row in rows)
+    kept_rows = set(map(tuple, read_table(replacement)[1]))
+    is_lost = (row[1] and tuple(row) not in kept_rows for row in rows)
+    return header[:2] != ["path", "label"] or any(is_lost)

@@ -57,6 +57,8 @@ class ModelMetadata:
     weights_sha256: str | None = None
     training_image_count: int = 0
     """The number of labelled images whose digests the weights file holds."""
+    acceptance_threshold: float | None = None
+    """Written by `evaluate`: the confidence from which a label is accepted."""
 
 
 def build_model_metadata(config: RunConfig, classes: list[str], images: ImageSet) -> ModelMetadata:

@@ -2,8 +2,7 @@
 
 import heapq
 
-import torch
-from torch import Tensor
+import numpy as np
 
 MAX_POOL_SIZE = 5000
 _IMAGES_PER_CLASS = 5
@@ -15,7 +14,7 @@ def choose_review_size(class_count: int) -> int:
     return min(max(_IMAGES_PER_CLASS * class_count, _MIN_REVIEW_SIZE), _MAX_REVIEW_SIZE)
 
 
-def rank_for_review(points: Tensor, confidence: Tensor, labeled: Tensor, count: int) -> list[int]:
+def rank_for_review(points: np.ndarray, confidence: np.ndarray, labeled: np.ndarray, count: int) -> list[int]:
     """Greedily maximize sum_j w_j max_{i in S} max(0, cos(x_i, x_j)), over S of `count` images.
 
     The objective is submodular, so every prefix is within 1 - 1/e of the best set of its size.
@@ -26,13 +25,15 @@ def rank_for_review(points: Tensor, confidence: Tensor, labeled: Tensor, count: 
         points: (N, E) unit-length embeddings of the unlabelled images.
         labeled: (M, E) those of the images that already have labels. They start in S.
     """
+    if not len(points):
+        return []
     errors = 1 - confidence
     weights = errors + _COVERAGE_WEIGHT * errors.mean() ** 2
     similarities = points @ points.T
-    coverage = torch.cat([labeled @ points.T, torch.zeros(1, len(points))]).amax(0)
+    coverage = (labeled @ points.T).max(0, initial=0)
 
     def compute_gain(index: int) -> float:
-        return float((similarities[index] - coverage).relu() @ weights)
+        return float((similarities[index] - coverage).clip(0) @ weights)
 
     # Lazy evaluation: gains only fall, so a stale gain is an upper bound.
     heap = [(-compute_gain(index), index) for index in range(len(points))]
@@ -45,5 +46,5 @@ def rank_for_review(points: Tensor, confidence: Tensor, labeled: Tensor, count: 
             heapq.heappush(heap, entry)
         else:
             selected.append(index)
-            coverage = torch.maximum(coverage, similarities[index])
+            coverage = np.maximum(coverage, similarities[index])
     return selected

@@ -11,6 +11,8 @@ def cluster_unknown_images(embeddings: np.ndarray) -> list[np.ndarray]:
     """Indices of the largest average-linkage clusters of up to 3,000 unit-length `embeddings`."""
     if len(embeddings) < 2:
         return [np.arange(1)] * len(embeddings)
+    if not embeddings.shape[1]:
+        return []
     from scipy.cluster.hierarchy import fcluster, linkage
 
     indices = np.random.default_rng(0).permutation(len(embeddings))[:_MAX_IMAGE_COUNT]
