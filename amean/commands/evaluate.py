@@ -111,7 +111,7 @@ def _find_target_rows(listing: Listing, state: ResultState, directory: Path) -> 
     if missing := [name for name in listing.names if name not in rows]:
         raise DataError(
             f"{directory} has no prediction for {len(missing):,} image(s) of --labels: "
-            f"{format_truncated_list(missing)}. To score other images, use `amean predict --labels`."
+            f"{format_truncated_list(missing)}. `amean predict --labels` scores other images."
         )
     return [rows[name] for name in listing.names]
 
@@ -133,6 +133,4 @@ def _store_threshold(directory: Path, staging_directory: Path, threshold: float 
             header = list(dict.fromkeys([*(reader.fieldnames or []), "accepted"]))
             output.write_table(staging_directory / file.name, header, map(mark_row, reader))
     except (ValueError, KeyError, TypeError, csv.Error) as error:
-        raise DataError(
-            f"{file} was edited ({error!r}): `amean update` writes it again"
-        ) from error
+        raise DataError(f"{file} was edited ({error!r}): `amean update` writes it again") from error

@@ -96,7 +96,7 @@ def save_state(directory: Path, state: ResultState) -> None:
         if isinstance(value, list):
             return value if not value or isinstance(value[0], str) else [*map(encode_value, value)]
         if is_dataclass(value) or hasattr(value, "_fields"):
-            names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+            names = [f.name for f in fields(value)] if is_dataclass(value) else value._fields
             values = {name: encode_value(getattr(value, name)) for name in names}
             return {"type": type(value).__name__, "fields": values}
         if isinstance(value, dict):

@@ -1,8 +1,8 @@
 """Score a batch on the user's labels, and certify a threshold where they are a random sample."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -157,7 +157,8 @@ def _score_rows(batch: Batch, rows: list[int], labels: Mapping[int, str]) -> Sam
 
 def _list_directories(names: Sequence[str], rows: list[int]) -> list[str]:
     """Each row's first directory below the one that all names share. Empty if there is none."""
-    start = os.path.commonprefix([min(names), max(names)]).rfind("/") + 1
+    pairs = zip(min(names).split("/")[:-1], max(names).split("/")[:-1], strict=False)
+    start = sum(len(first) + 1 for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     parts = [names[row][start:].partition("/") for row in rows]
     directories = [directory if separator else "." for directory, separator, _ in parts]
     return directories if set(directories) != {"."} else []

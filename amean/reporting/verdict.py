@@ -49,7 +49,8 @@ def describe_accuracy(summary: Summary) -> tuple[str, Literal["good", "uncertain
             "good" if score.accuracy >= _MIN_USEFUL_ACCURACY else "poor",
         )
     if not summary.is_recognized:
-        return "Do not use these labels: the target may not have the source's classes at all.", "poor"
+        text = "Do not use these labels: the images may not have the source's classes at all."
+        return text, "poor"
     low, high = estimate.estimated_accuracy_low, estimate.estimated_accuracy_high
     bounds = f"{math.floor(low)} to {math.ceil(high)}%"
     if estimate.is_reliable:
@@ -88,7 +89,8 @@ def build_target_verdict(
             return ask_for_sample(f"about {count:,} more images", "certify again")
         if not needs_training:
             step = "Find the images whose labels can be accepted without review:"
-            return Verdict(finding, step, format_evaluate_command(directory, summary, labels), level)
+            command = format_evaluate_command(directory, summary, labels)
+            return Verdict(finding, step, command, level)
     else:
         # Training comes first where it is clearly needed. After a round of it, measuring does.
         accuracy = score.accuracy if score else summary.estimate.estimated_accuracy

@@ -14,7 +14,9 @@ def choose_review_size(class_count: int) -> int:
     return min(max(_IMAGES_PER_CLASS * class_count, _MIN_REVIEW_SIZE), _MAX_REVIEW_SIZE)
 
 
-def rank_for_review(points: np.ndarray, confidence: np.ndarray, labeled: np.ndarray, count: int) -> list[int]:
+def rank_for_review(
+    points: np.ndarray, confidence: np.ndarray, labeled: np.ndarray, count: int
+) -> list[int]:
     """Greedily maximize sum_j w_j max_{i in S} max(0, cos(x_i, x_j)), over S of `count` images.
 
     The objective is submodular, so every prefix is within 1 - 1/e of the best set of its size.
