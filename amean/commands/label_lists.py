@@ -140,14 +140,14 @@ def _merge_listings(listings: Sequence[tuple[str, Listing]], target: Listing) ->
             else:
                 other_names.append(name)
                 name = os.path.abspath(image) if isinstance(image, Path) else f"{name} of {origin}"
-            key = name if isinstance(image, Path) else id(image)
-            if key not in first_labels:
-                first_labels[key] = label, origin
+            identity = name if isinstance(image, Path) else id(image)
+            if identity not in first_labels:
+                first_labels[identity] = label, origin
                 merged.names.append(name)
                 merged.image_sources.append(image)
                 merged.labels.append(label)
-            elif first_labels[key][0] != label:
-                first_label, first_origin = first_labels[key]
+            elif first_labels[identity][0] != label:
+                first_label, first_origin = first_labels[identity]
                 raise DataError(
                     f"{name} is {first_label!r} in {first_origin} and {label!r} in {origin}: "
                     "correct or empty one of the labels"

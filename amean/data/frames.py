@@ -38,7 +38,8 @@ class Frame:
         """A null is the empty string, and a `ClassLabel` index is its class name."""
         values, name = self.read_values(column, None), self.column_names[column]
         if names := self.class_names.get(name):
-            by_index = {None: "", -1: "", **dict(enumerate(names))}
+            by_index: dict[int | None, str] = dict(enumerate(names))
+            by_index |= {None: "", -1: ""}
             if invalid := {*values} - by_index.keys():
                 raise DataError(f"the column {name} has no class name for {invalid.pop()!r}")
             return [by_index[value] for value in values]

@@ -96,7 +96,7 @@ def _split_input(model_input: Any) -> list[Any]:
     if isinstance(model_input, str | bytes | os.PathLike | Image.Image):
         return [model_input]
     items = list(model_input)
-    shape = np.shape(items[0]) if items else ()
+    shape: tuple[int, ...] = np.shape(items[0]) if items else ()
     # A row of one image is (W,) or (W, C). A gray image of a batch is wider than 4 pixels.
     is_pixel_row = len(shape) == 1 or (len(shape) == 2 and shape[1] <= 4)
     return [model_input] if is_pixel_row else items
