@@ -4,8 +4,18 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
-__all__ = ["AmeanError", "adapt", "evaluate", "export", "predict", "read_image"]
+__version__ = "0.4.0"
+__all__ = [
+    "AmeanError",
+    "BlendedTargetClassifier",
+    "adapt",
+    "embed",
+    "evaluate",
+    "export",
+    "load_model",
+    "predict",
+    "read_image",
+]
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # epoll raises OverflowError for a timeout of 2^31 ms or more, which fails every download.
@@ -16,17 +26,24 @@ for _name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
 
 if TYPE_CHECKING:
     from amean.commands.adapt import adapt
+    from amean.commands.embed import embed
     from amean.commands.evaluate import evaluate
     from amean.commands.export import export
+    from amean.commands.load_model import load_model
     from amean.commands.predict import predict
     from amean.data.images import read_image
     from amean.errors import AmeanError
+    from amean.estimator.classifier import BlendedTargetClassifier
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use: torch takes seconds to load, and `amean --help` needs none of it."""
     if name not in __all__:
         raise AttributeError(f"module 'amean' has no attribute {name!r}")
-    modules = {"AmeanError": "amean.errors", "read_image": "amean.data.images"}
+    modules = {
+        "AmeanError": "amean.errors",
+        "BlendedTargetClassifier": "amean.estimator.classifier",
+        "read_image": "amean.data.images",
+    }
     module = modules.get(name, f"amean.commands.{name}")
     return getattr(importlib.import_module(module), name)

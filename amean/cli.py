@@ -167,7 +167,7 @@ def predict(
         precision=precision,
         skipped=skipped,
     )
-    write_predictions(out, stream)
+    write_predictions(out, stream, has_threshold=stream.has_threshold)
     skipped_file = out.with_suffix(".skipped.csv")
     if skipped:
         output.write_skipped(skipped_file, skipped)

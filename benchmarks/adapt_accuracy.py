@@ -35,7 +35,7 @@ from amean.networks.feature_cache import load_network_inputs
 from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
 from amean.training.run_config import build_run_config
 from amean.uncertainty.accuracy import estimate_accuracy
-from amean.uncertainty.estimator import Outputs
+from amean.uncertainty.outputs import Outputs
 from benchmarks.adapt_tasks import (
     DOMAINS,
     SMALL_IMAGE_SETS,
@@ -95,7 +95,7 @@ def fit_default(
         model = fitter.fit_model(config, directory, None, reject_unknown=False).model
         part = inputs.sample or inputs.target
         outputs = fitter.classify_images(model, part.indices)
-    predictions = build_predictions(model.description, part.names, outputs)
+    predictions = build_predictions(model.metadata, part.names, outputs)
     return Fit(inputs, model, outputs, predictions)
 
 
@@ -125,7 +125,7 @@ def get_outcome_path(data: str, source_name: str, variant: str) -> Path:
 
 def compute_evidence(model: Model, target: Samples) -> np.ndarray:
     """The inputs of a frozen model's calibration, from cached features. Other models have none."""
-    backbone, estimator = Backbone.parse(model.description.backbone), model.estimator
+    backbone, estimator = Backbone.parse(model.metadata.backbone), model.estimator
     if backbone.mode != "frozen" or estimator is None:
         return np.empty(0)
     pixels = np.array(target.images)
@@ -145,7 +145,7 @@ def measure_task(data_dir: Path, data: str, source_name: str, variant: str) -> d
     else:
         review = []
         _, model, _, predictions = fit_default(source, target, backbone=choose_backbone(variant))
-    backbone = model.description.backbone
+    backbone = model.metadata.backbone
     table = pd.DataFrame(predictions)
     is_known = np.isin(target.labels, source.labels)
     is_correct = table.label.to_numpy() == target.labels

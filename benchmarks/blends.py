@@ -75,7 +75,7 @@ def run_job(job: Job, device: str, advance: Callable[[int], None]) -> None:
     inputs = load_inputs(dataset.images, backbone, hardware)
     source = dataset.get_indices([job.source])[:: 2 if job.blends == ("no shift",) else 1]
     target = select_blend(dataset, job.source, job.blends[0], test=False)
-    task = TrainingData.from_dataset(dataset, source, target).build_task(backbone, hardware)
+    task = TrainingData.from_dataset(dataset, source, target).build_task(config, hardware)
     network = train(task, build_run_config(job.method, backbone), hardware).network
     table = []
     for blend in job.blends:

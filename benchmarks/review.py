@@ -18,7 +18,7 @@ from amean.exits import report_errors
 from amean.hardware import reuse_memory
 from amean.inference.predictions import Prediction
 from amean.uncertainty.drift import DriftDetector
-from amean.uncertainty.estimator import Outputs
+from amean.uncertainty.outputs import Outputs
 from benchmarks.adapt_accuracy import (
     append_row,
     fit_default,

@@ -3,33 +3,29 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
-
-import numpy as np
-import torch
-from torch.nn import functional as F
+from typing import TYPE_CHECKING, Literal, cast
 
 from amean.commands import auto_config, output
 from amean.commands.backbone_selection import select_backbone
 from amean.commands.checkpoint_directory import open_checkpoint_directory
 from amean.commands.class_descriptions import ClassDescriptions, load_class_descriptions
-from amean.commands.fitting import FittedModel, Fitter, build_baseline_config, build_training_data
+from amean.commands.fit_inputs import build_training_data, classify_inputs
 from amean.commands.inputs import Inputs, TargetLabels, decode_inputs, list_inputs
 from amean.commands.request import Request, resolve_request
-from amean.commands.result_analysis import Fit
 from amean.commands.results import Adaptation, list_image_sources, write_results
 from amean.commands.temporary_files import open_temporary_directory
 from amean.config.schema import validate_value
-from amean.config.settings import Backbone, Precision, Recipe
+from amean.config.settings import EMBEDDINGS, Backbone, Precision, Recipe
 from amean.data.listing import Images, LabeledImages
-from amean.hardware import choose_hardware
+from amean.hardware import Hardware, choose_hardware
 from amean.inference.summary import Summary
+from amean.inference.weight_files import BACKBONE_FILE, WEIGHTS_FILE
+from amean.networks.build import get_stored_size
 from amean.progress import console
+from amean.runs.model_fitting import ModelFitter
 from amean.runs.run_names import format_run_name
-from amean.runs.training import TrackingSpec
-from amean.runs.training_data import load_inputs
-from amean.training.run_config import RunConfig
-from amean.uncertainty.estimator import Outputs
+from amean.runs.training import TrackingSpec, track_run
+from amean.training.run_config import RunConfig, build_baseline_config
 
 if TYPE_CHECKING:
     from amean.runs.run_logger import RunLogger
@@ -84,7 +80,7 @@ def adapt(
     directory = Path(out)
     output.require_writable_output(directory, overwrite, directory=True)
     hardware = choose_hardware(device, validate_value(Precision, precision, "precision"))
-    sources = sources if isinstance(sources, list | tuple) else [sources]
+    sources = list(sources) if isinstance(sources, list | tuple) else [cast(LabeledImages, sources)]
     listings = list_inputs(
         source,
         target,
@@ -97,7 +93,8 @@ def adapt(
     if class_descriptions is not None:
         descriptions = load_class_descriptions(class_descriptions, listings.classes)
     request = resolve_request(
-        listings.source.image_sources,
+        listings.source,
+        hardware,
         study=study,
         method=method,
         backbone=backbone,
@@ -112,8 +109,10 @@ def adapt(
     with open_temporary_directory() as temporary_directory:
 
         def decode_for(backbone: Backbone) -> Inputs:
-            image_sources = [*listings.source.image_sources, *listings.target.image_sources]
-            image_size = auto_config.choose_size(backbone, image_sources)
+            image_size = 0 if backbone == EMBEDDINGS else get_stored_size(backbone)
+            if not listings.source.embedding_spec:
+                image_sources = [*listings.source.image_sources, *listings.target.image_sources]
+                image_size = auto_config.choose_size(backbone, image_sources)
             array_file = temporary_directory / f"{backbone.mode}.npy"
             return decode_inputs(listings, image_size, array_file, skip_unreadable)
 
@@ -129,95 +128,83 @@ def adapt(
         adapts = config.method not in ("source_only", "zero_shot")
         if adapts and (reason := auto_config.check_target_size(inputs)):
             inputs.notes.append(reason)
-            config = build_baseline_config(config)
-        console.print(
-            *inputs.notes,
-            f"{source_size:,} source images of {len(inputs.classes):,} classes, "
-            f"{len(inputs.target.indices):,} target images",
-            f"Method {config.method}, backbone {selected.label} at {inputs.images.size} pixels, "
-            f"{config.train.steps:,} steps, batch size {config.train.batch_size}, on {hardware}",
-            sep="\n",
-        )
-        fitter = Fitter(build_training_data(inputs, descriptions), selected, hardware)
-        tracking = (
-            _build_tracking_spec(config, request, [source, *sources], target) if track else None
-        )
+            config = config if config.uses_estimator else build_baseline_config(config)
+        console.print(*inputs.notes, _describe_run(config, inputs, hardware), sep="\n")
+        data = build_training_data(inputs, descriptions)
+        fitter = ModelFitter(config, data, hardware)
+        options = {
+            "class_descriptions": descriptions or None,
+            "reject_unknown": reject_unknown,
+            "method": request.method,
+            "backbone": selected.name,
+            "frozen": None if selected.mode == "scratch" else selected.mode == "frozen",
+            "weights": selected.weights and os.path.abspath(selected.weights),
+            "seed": seed,
+            "settings": {**request.study_settings, **request.overrides},
+        }
+        tracking = _build_tracking_spec(config, request, [source, *sources], target, directory)
         with (
-            open_checkpoint_directory(config, fitter.data.fingerprint, hardware) as checkpoints,
-            output.stage_output(directory, overwrite) as staging_directory,
+            open_checkpoint_directory(config, data.fingerprint, hardware) as checkpoints,
+            track_run(config, data, checkpoints, tracking if track else None) as logger,
         ):
-            fitted = fitter.fit_model(config, checkpoints, tracking, reject_unknown)
-            options = {
-                "class_descriptions": descriptions or None,
-                "reject_unknown": reject_unknown,
-                "method": request.method,
-                "backbone": selected.name,
-                "frozen": None if selected.mode == "scratch" else selected.mode == "frozen",
-                "weights": selected.weights and os.path.abspath(selected.weights),
-                "seed": seed,
-                "settings": {**request.study_settings, **request.overrides},
-            }
-            fitted.model.save(staging_directory)
-            fit = _classify_inputs(inputs, fitter, fitted)
-            result = write_results(
-                directory, staging_directory, inputs, list_image_sources(listings), fit, options
-            )
-            if fitted.logger:
-                _log_results(fitted.logger, staging_directory, result.summary)
+            with output.stage_output(directory, overwrite) as staging_directory:
+                fitted = fitter.fit_model(checkpoints, logger, reject_unknown=reject_unknown)
+                fitted.model.save(staging_directory)
+                fit = classify_inputs(inputs, fitter, fitted)
+                result = write_results(
+                    directory, staging_directory, inputs, list_image_sources(listings), fit, options
+                )
+            if logger:
+                _log_results(
+                    logger, directory, result.summary, has_own_weights=bool(selected.weights)
+                )
     return result
 
 
+def _describe_run(config: RunConfig, inputs: Inputs, hardware: Hardware) -> str:
+    spec, train = inputs.embedding_spec, config.train
+    backbone = (
+        spec.describe()
+        if spec
+        else f"backbone {config.backbone.label} at {inputs.images.size} pixels"
+    )
+    schedule = (
+        "" if config.uses_estimator else f"{train.steps:,} steps, batch size {train.batch_size}, "
+    )
+    return (
+        f"{len(inputs.source.indices):,} source images of {len(inputs.classes):,} classes, "
+        f"{len(inputs.target.indices):,} target images\n"
+        f"Method {config.method}, {backbone}, {schedule}on {hardware}"
+    )
+
+
 def _build_tracking_spec(
-    config: RunConfig, request: Request, sources: Sequence[LabeledImages], target: Images
+    config: RunConfig,
+    request: Request,
+    sources: Sequence[LabeledImages],
+    target: Images,
+    directory: Path,
 ) -> TrackingSpec:
     def describe_input(images: object) -> str:
         return str(os.fspath(images)) if isinstance(images, str | os.PathLike) else "in memory"
 
-    name = f"{config.method} {config.backbone.label} #{config.seed}"
+    name = f"{directory.resolve().name}: {config.method} {config.backbone.label} #{config.seed}"
     name = format_run_name(name, request.overrides, ["tuned"] if request.study_settings else [])
     setting = "source_only" if config.method == "source_only" else "btda"
     source = "+".join(map(describe_input, sources))
     return TrackingSpec("adapt", name, source, describe_input(target), setting)
 
 
-def _apply_train_labels(inputs: Inputs, outputs: Outputs) -> Outputs:
-    """Give target images the user's labels, with confidence 1."""
-    part, digests = inputs.train_labels, inputs.images.digests
-    class_indices = {name: index for index, name in enumerate(inputs.classes)}
-    names = dict(zip(digests[part.indices], part.labels, strict=True)) if part else {}
-    target_digests = digests[inputs.target.indices]
-    is_labeled = np.array([digest in names for digest in target_digests])
-    labels = [class_indices[names[digest]] for digest in target_digests[is_labeled]]
-    mask, values = (torch.from_numpy(is_labeled),), torch.tensor(labels, dtype=torch.long)
-    one_hot = F.one_hot(values, len(inputs.classes)).float()
-    return outputs._replace(
-        labels=outputs.labels.index_put(mask, values),
-        probabilities=outputs.probabilities.index_put(mask, one_hot),
-        unknown_scores=outputs.unknown_scores.masked_fill(mask[0], 0),
-    )
-
-
-def _classify_inputs(inputs: Inputs, fitter: Fitter, fitted: FittedModel) -> Fit:
-    model, sample = fitted.model, inputs.sample
-    outputs = _apply_train_labels(inputs, fitter.classify_images(model, inputs.target.indices))
-    assert model.estimator is not None
-    embeddings = F.normalize(outputs.embeddings @ model.estimator.whitening.cpu())
-    is_frozen = fitter.backbone.mode == "frozen"
-    return Fit(
-        description=model.description,
-        outputs=outputs._replace(embeddings=embeddings),
-        sample_outputs=fitter.classify_images(model, sample.indices) if sample else None,
-        features=load_inputs(inputs.images, fitter.backbone, fitter.hardware)
-        if is_frozen
-        else None,
-        notes=fitted.notes,
-    )
-
-
-def _log_results(logger: "RunLogger", directory: Path, summary: Summary) -> None:
-    for name in ("model.json", "model.safetensors"):
-        logger.attach_file(directory / name, "model")
+def _log_results(
+    logger: "RunLogger", directory: Path, summary: Summary, *, has_own_weights: bool
+) -> None:
+    """Small files first. Published backbone weights are not uploaded: the model names them."""
     metrics = {"estimated_accuracy": summary.estimate.estimated_accuracy}
     if score := summary.score:
         metrics |= {"accuracy/pooled": score.accuracy, "gain": score.gain}
     logger.log_summary_metrics(metrics)
+    for name in ("metrics.json", "predictions.csv", "report.html"):
+        logger.attach_file(directory / name)
+    for name in ("model.json", WEIGHTS_FILE, *[BACKBONE_FILE] * has_own_weights):
+        if (directory / name).exists():
+            logger.attach_file(directory / name, "model")

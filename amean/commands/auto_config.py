@@ -7,17 +7,33 @@ from statistics import median
 
 from amean.commands.inputs import Inputs
 from amean.config.defaults import get_default_training
-from amean.config.settings import SMALL_NETWORKS, Backbone, Recipe
+from amean.config.settings import EMBEDDINGS, SMALL_NETWORKS, Backbone, Recipe
+from amean.data.embedding_rows import EmbeddingSpec
 from amean.data.images import ImageSource, get_image_size
 from amean.errors import ConfigError, DataError
+from amean.estimator import MIN_TARGET_SIZE
 from amean.hardware import Hardware
 from amean.methods import list_method_names
+from amean.networks import siglip
 from amean.networks.build import get_stored_size
 
 MAX_SMALL_IMAGE_SIZE = 64
-MIN_TARGET_SIZE = 16
 QUICKNET = Backbone("quicknet", "scratch")
 DEFAULT_PRETRAINED = Backbone("siglip2_base", "frozen")
+
+
+def get_default_pretrained(hardware: Hardware) -> Backbone:
+    """SigLIP 2 at its native 224 pixels on CUDA. Elsewhere 160 pixels halve the time."""
+    is_cuda = hardware.device.type == "cuda"
+    return Backbone("siglip2_base_224", "frozen") if is_cuda else DEFAULT_PRETRAINED
+
+
+def choose_embedding_backbone(spec: EmbeddingSpec) -> Backbone:
+    """A SigLIP 2 that `embed` ran with its published weights keeps its text encoder."""
+    name = spec.encoder.removesuffix("-frozen")
+    if name in siglip.IMAGE_SIZES and spec.weights_fingerprint == siglip.REVISION:
+        return Backbone(name, "frozen")
+    return EMBEDDINGS
 
 
 def choose_method(name: str | None, settings: Collection[str]) -> str:
@@ -40,11 +56,15 @@ def are_images_small(image_sources: Sequence[ImageSource]) -> bool:
 
 
 def choose_backbone(
-    name: str | None, frozen: bool | None, weights: Path | None, source: Sequence[ImageSource]
+    name: str | None,
+    frozen: bool | None,
+    weights: Path | None,
+    source: Sequence[ImageSource],
+    pretrained: Backbone = DEFAULT_PRETRAINED,
 ) -> Backbone:
     if name is None:
         if not weights and frozen is not False:
-            return QUICKNET if frozen is None and are_images_small(source) else DEFAULT_PRETRAINED
+            return QUICKNET if frozen is None and are_images_small(source) else pretrained
         name = "resnet50"
     if name in SMALL_NETWORKS:
         if frozen is not None or weights:

@@ -21,14 +21,13 @@ from amean.data.image_set import ImageSet
 from amean.data.task import IndexedDataset, Task
 from amean.data.transforms import as_channels, resize
 from amean.errors import DataError
+from amean.estimator.classifier import BlendedTargetClassifier
 from amean.files import compute_digest
 from amean.hardware import Hardware
 from amean.networks.build import get_stored_size
 from amean.networks.feature_cache import load_network_inputs
 from amean.networks.vector_cache import VectorCache
 from amean.progress import progress_bar
-from amean.pseudo_labels.lda import fit_source_lda
-from amean.pseudo_labels.projection import fit_projection
 from amean.training.callbacks import ProgressCallback
 from amean.training.loop import train
 from amean.training.run_config import build_run_config
@@ -105,7 +104,7 @@ def select_backbone(inputs: Inputs, default: Backbone, hardware: Hardware) -> Ba
             return BackboneSelection(default, [])
         quicknet_correct = run_quicknet(_MAX_STEPS)
     pretrained = prefers_pretrained(quicknet_correct, probe_correct, total, is_small=is_small)
-    selected = auto_config.DEFAULT_PRETRAINED if pretrained else QUICKNET
+    selected = auto_config.get_default_pretrained(hardware) if pretrained else QUICKNET
     note = (
         f"Chose {selected.label}: in a short trial, quicknet classified "
         f"{quicknet_correct / total:.0%} of {total} held-out source images, and pretrained "
@@ -165,11 +164,11 @@ def evaluate_quicknet(images: ImageSet, split: Split, max_steps: int, hardware: 
 def evaluate_probe(images: ImageSet, split: Split, backbone: Backbone, hardware: Hardware) -> int:
     """The number of validation images that an LDA of frozen features classifies correctly."""
     train_split, validation_split = split
-    labels = torch.from_numpy(train_split.labels[:_MAX_PROBE_TRAIN_SIZE])
+    labels = train_split.labels[:_MAX_PROBE_TRAIN_SIZE]
     indices = np.concatenate([train_split.indices[: len(labels)], validation_split.indices])
     subset = ImageSet(images.pixels[indices], images.digests[indices])
-    features = torch.from_numpy(load_network_inputs(subset, backbone, hardware))
-    points = fit_projection(features).transform(features)
-    lda = fit_source_lda(points[: len(labels)], labels, int(labels.max()) + 1)
-    predicted = lda.compute_logits(points[len(labels) :]).argmax(1).numpy()
+    features, validation_features = np.split(
+        load_network_inputs(subset, backbone, hardware), [len(labels)]
+    )
+    predicted = BlendedTargetClassifier().fit(features, labels).predict(validation_features)
     return int((predicted == validation_split.labels).sum())

@@ -128,7 +128,7 @@ def _choose_backbone(name: str | None, weights: PathLike | None, hardware: Hardw
     if name in SMALL_NETWORKS:
         raise ConfigError(f"backbone: {name} has no pretrained weights, and so no embeddings")
     if name is None and weights is None:
-        return auto_config.DEFAULT_PRETRAINED
+        return auto_config.get_default_pretrained(hardware)
     backbone = auto_config.choose_backbone(
         name, True, Path(weights).absolute() if weights else None, []
     )

@@ -181,6 +181,7 @@ def decode_listings(
         )
     if spec:
         images, failures = store_embeddings(image_sources, array_file), dict[int, str]()
+        images = replace(images, embedding_spec=spec, embedded_size=image_size)
         rows = list(images.pixels)
         for listing, indices in zip(listings, listing_indices, strict=True):
             listing.image_sources[:] = [rows[index] for index in indices]

@@ -19,6 +19,7 @@ from amean.files import (
 )
 
 OWN_FILES = (
+    "backbone.safetensors",
     "features.npy",
     "issues.csv",
     "label_studio_config.xml",

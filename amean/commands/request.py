@@ -1,6 +1,6 @@
 """Resolve and validate `adapt`'s training options, before any image is decoded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,8 +8,9 @@ from typing import Literal
 from amean.commands import auto_config
 from amean.config.schema import Seed, validate_value
 from amean.config.settings import Backbone
-from amean.data.images import ImageSource
+from amean.data.listing import Listing
 from amean.errors import ConfigError
+from amean.hardware import Hardware
 from amean.methods import get_method_class, list_method_names
 from amean.networks import siglip
 from amean.networks.pretrained import validate_backbone
@@ -45,7 +46,8 @@ def _select_study_settings(
 
 
 def resolve_request(
-    source_images: Sequence[ImageSource],
+    source: Listing,
+    hardware: Hardware,
     *,
     study: str | None,
     method: str | None,
@@ -69,11 +71,22 @@ def resolve_request(
             backbone, frozen = best.backbone, best.frozen if frozen is None else frozen
             weights = weights or (Path(best.weights) if best.weights else None)
     method = auto_config.choose_method(method, settings)
-    if backbone is None and (has_descriptions or method == "zero_shot"):
-        backbone = auto_config.DEFAULT_PRETRAINED.name
-    selected = auto_config.choose_backbone(backbone, frozen, weights, source_images)
-    if selected.mode != "scratch" and selected.name not in siglip.IMAGE_SIZES:
-        validate_backbone(selected)
+    pretrained = auto_config.get_default_pretrained(hardware)
+    if spec := source.embedding_spec:
+        selected = auto_config.choose_embedding_backbone(spec)
+        if backbone not in (None, selected.name) or weights or frozen is False:
+            raise ConfigError(
+                "the inputs are embeddings: omit --backbone, --weights and --fine-tune"
+            )
+        backbone = selected.name
+    else:
+        if backbone is None and (has_descriptions or method == "zero_shot"):
+            backbone = pretrained.name
+        selected = auto_config.choose_backbone(
+            backbone, frozen, weights, source.image_sources, pretrained
+        )
+        if selected.mode != "scratch" and selected.name not in siglip.IMAGE_SIZES:
+            validate_backbone(selected)
     if has_descriptions and not siglip.supports_zero_shot(selected):
         raise ConfigError(
             f"--class-descriptions needs a text encoder, which {selected.label} lacks: "

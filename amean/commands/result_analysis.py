@@ -17,15 +17,15 @@ from amean.uncertainty.review import MAX_POOL_SIZE, choose_review_size, rank_for
 from amean.uncertainty.scoring_sample import draw_scoring_sample
 
 if TYPE_CHECKING:
-    from amean.inference.model import ModelMetadata
-    from amean.uncertainty.estimator import Outputs
+    from amean.inference.metadata import ModelMetadata
+    from amean.uncertainty.outputs import Outputs
 
 _EXAMPLE_COUNT, _MAX_CLASSES_WITH_ALL_EXAMPLES = 3, 200
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    description: "ModelMetadata"
+    metadata: "ModelMetadata"
     outputs: "Outputs"
     """A row per image of `Inputs.target`."""
     sample_outputs: "Outputs | None" = None
@@ -80,7 +80,7 @@ def analyze_fit(
         choose_review_size(len(set(source.labels))),
         previous.sample.cutoff if previous else None,
     )
-    batch = build_batch(fit.description, target.names, fit.outputs)
+    batch = build_batch(fit.metadata, target.names, fit.outputs)
     pool = sample.order[sample.size :][:MAX_POOL_SIZE]
     embeddings = np.asarray(fit.outputs.embeddings)
     ranking = rank_for_review(
@@ -104,7 +104,7 @@ def analyze_fit(
         assert fit.sample_outputs is not None
         sample_group_ids, is_sample_trained = group_images(inputs.sample)
         scoring = score_groups(
-            build_batch(fit.description, inputs.sample.names, fit.sample_outputs),
+            build_batch(fit.metadata, inputs.sample.names, fit.sample_outputs),
             dict(enumerate(inputs.sample.labels)),
             sample_group_ids[inputs.sample.indices],
             is_sample_trained,
@@ -120,7 +120,7 @@ def analyze_fit(
     if absent := sorted(set(batch.classes) - predicted):
         notes.append(f"Classes predicted for no target image: {format_truncated_list(absent, 30)}")
     train_label_count = len(set(digests[labeled[-1].indices])) if inputs.train_labels else 0
-    summary = summarize_outputs(fit.description, fit.outputs, scoring.score)
+    summary = summarize_outputs(fit.metadata, fit.outputs, scoring.score)
     return ResultState(
         digests=digests,
         files=files,

@@ -36,7 +36,7 @@ def write_predictions(
             p.sub_target,
             escape_cell(p.source_only_label or ""),
             None if p.unknown_score is None else f"{p.unknown_score:.4f}",
-            "true" if getattr(p, "accepted", None) else "false",
+            "true" if p.accepted else "false",
         )[: len(header)]
         for p in predictions
     )

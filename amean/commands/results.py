@@ -17,6 +17,7 @@ from amean.data.images import ImageSource, UnreadableImageError, decode_image
 from amean.data.listing import get_source_key
 from amean.evaluation.sample import SampleScore
 from amean.files import write_json
+from amean.inference.predictions import Prediction, build_data_frame, build_predictions
 from amean.inference.summary import Summary
 from amean.progress import console
 from amean.reporting import verdict as verdicts
@@ -26,23 +27,27 @@ from amean.reporting.thumbnails import Thumbnails
 from amean.reporting.verdict import Verdict
 
 if TYPE_CHECKING:
-    from amean.inference.predictions import Prediction
+    import pandas as pd
 
 
 @dataclass(frozen=True)
 class Adaptation:
     directory: Path
-    predictions: list["Prediction"]
+    predictions: list[Prediction]
     score: SampleScore | None
     """Present if `labels` has an image that was not trained on."""
     notes: list[str]
     skipped: dict[str, str]
     summary: Summary
     """The accuracy estimates, as in `metrics.json`."""
-    review: list["Prediction"]
+    review: list[Prediction]
     """The images whose labels would help most, best first."""
     verdict: Verdict
     """What the result means, and the next step, as on the page."""
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The columns of `predictions.csv`."""
+        return build_data_frame(self.predictions)
 
 
 def list_image_sources(listings: InputListings) -> list[ImageSource | None]:
@@ -67,11 +72,9 @@ def write_results(
         options: the keyword arguments of `adapt` that `update` repeats.
         previous: the state that `update` started from.
     """
-    from amean.inference.predictions import build_predictions
-
     files = [str(item.absolute()) if isinstance(item, Path) else "" for item in image_sources]
     state = analyze_fit(inputs, fit, files, options, previous)
-    preprocessing = fit.description.preprocessing
+    preprocessing = fit.metadata.preprocessing
 
     def load_pixels(index: int, size: int) -> np.ndarray | None:
         if inputs.embedding_spec or (image_source := image_sources[index]) is None:
@@ -85,7 +88,7 @@ def write_results(
         return None
 
     thumbnails = Thumbnails(state.digests, load_pixels, state.thumbnails)
-    predictions = build_predictions(fit.description, inputs.target.names, fit.outputs)
+    predictions = build_predictions(fit.metadata, inputs.target.names, fit.outputs)
     result_files.write_predictions(staging_directory / "predictions.csv", predictions)
     result_files.write_issues(staging_directory / "issues.csv", state)
     result_files.write_labeling_files(staging_directory, state, thumbnails)

@@ -51,6 +51,10 @@ class Backbone:
         return "alexnet" if self.label == "alexnet-fine-tuned" else self.mode
 
 
+EMBEDDINGS = Backbone("embeddings", "frozen")
+"""Stands for an outside encoder, whose embeddings are the input."""
+
+
 @dataclass(frozen=True)
 class Recipe:
     """The inputs of the default settings, which exclude the data set and the source."""

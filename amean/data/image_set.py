@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from amean.data.value_ranges import measure_value_ranges
 from amean.errors import DataError
 from amean.files import compute_digest
 from amean.progress import progress_bar
+
+if TYPE_CHECKING:
+    from amean.data.embedding_rows import EmbeddingSpec
 
 _CHUNK_SIZE = 256
 _MAX_THREADS = 8
@@ -31,10 +35,14 @@ class ImageSet:
     """(N,) digests of the pixels."""
     value_ranges: dict[str, list[float]] = field(default_factory=dict)
     """The scale that images of more than 8 bits were decoded with."""
+    embedding_spec: "EmbeddingSpec | None" = None
+    """Present if `pixels` holds embeddings."""
+    embedded_size: int = 0
+    """The size of the images that the embeddings were computed from. 0 if it is unknown."""
 
     @property
     def size(self) -> int:
-        return int(self.pixels.shape[1])
+        return self.embedded_size if self.embedding_spec else int(self.pixels.shape[1])
 
     def fingerprint(self, indices: np.ndarray) -> str:
         return compute_digest(self.digests[indices].tobytes())

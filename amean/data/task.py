@@ -84,8 +84,8 @@ class Task:
     """(N_t,) true sub-targets, set only for the explicit-partition ablation."""
     class_embeddings: Tensor | None = None
     """(C, D) text embeddings of the class names, under a frozen vision-language backbone."""
-    target_sample_mask: Tensor | None = None
-    """(N_s,) whether a labelled sample is a target image passed as a training label."""
+    inner_block_count: int = 0
+    """The number of inner blocks that follow the final features. Only the estimator gets them."""
 
     @classmethod
     def from_arrays(

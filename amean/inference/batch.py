@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from amean.config.calibration import UNKNOWN_THRESHOLD
 from amean.uncertainty.unknown_groups import cluster_unknown_images
 
 if TYPE_CHECKING:
-    from amean.inference.model import ModelMetadata
-    from amean.uncertainty.estimator import Outputs
+    from amean.inference.metadata import ModelMetadata
+    from amean.uncertainty.outputs import Outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,16 +33,14 @@ class Batch:
     model_summary: str
 
 
-def build_batch(description: "ModelMetadata", names: list[str], outputs: "Outputs") -> Batch:
-    from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
-
-    spec = description.uncertainty
+def build_batch(metadata: "ModelMetadata", names: list[str], outputs: "Outputs") -> Batch:
+    spec = metadata.uncertainty
     is_unknown = np.asarray(outputs.unknown_scores) >= UNKNOWN_THRESHOLD
     unknown_rows = np.flatnonzero(is_unknown)
     groups = cluster_unknown_images(np.asarray(outputs.embeddings)[unknown_rows])
-    method = description.settings["method"]
+    method = metadata.settings["method"]
     return Batch(
-        classes=description.classes,
+        classes=metadata.classes,
         names=names,
         labels=np.asarray(outputs.labels),
         confidence=np.asarray(outputs.confidence),
@@ -51,5 +50,5 @@ def build_batch(description: "ModelMetadata", names: list[str], outputs: "Output
         unknown_groups=[unknown_rows[group] for group in groups],
         is_calibrated=spec is not None,
         has_partition=bool(spec and spec.has_partition),
-        model_summary=f"{method} on {description.backbone}, seed {description.seed}",
+        model_summary=f"{method} on {metadata.backbone}, seed {metadata.seed}",
     )

@@ -1,179 +1,98 @@
-"""A complete model, from pixels to calibrated predictions, and its two files."""
+"""A complete model, from pixels or embeddings to calibrated predictions."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from importlib.metadata import version
+from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from amean import __version__
-from amean.config.schema import parse_dataclass
-from amean.config.settings import Backbone
-from amean.data.image_set import ImageSet
-from amean.data.images import DECODER_VERSION
-from amean.errors import ConfigError, DataError
-from amean.files import compute_file_digest, read_json, write_atomically, write_json
+from amean.config.settings import EMBEDDINGS, Backbone
+from amean.data.image_set import ImageSet, compute_pixel_digest
+from amean.errors import DataError
+from amean.estimator.predictor import Predictor, Scores
+from amean.files import compute_digest, compute_file_digest, write_json
 from amean.hardware import Hardware
-from amean.networks.build import build_classifier, build_linear_classifier
+from amean.inference.metadata import ModelMetadata
+from amean.inference.weight_files import (
+    BACKBONE_FILE,
+    WEIGHTS_FILE,
+    save_weights,
+    write_backbone_file,
+)
 from amean.networks.classifier import Classifier
-from amean.networks.feature_cache import apply_in_batches, build_frozen_encoder
-from amean.training.run_config import RunConfig
-from amean.uncertainty.estimator import Activations, EstimatorSpec, Outputs, UncertaintyEstimator
+from amean.networks.feature_cache import apply_in_batches, load_frozen_features
+from amean.uncertainty.confidence import Calibrator
+from amean.uncertainty.outputs import Outputs
 
 _NEAR_TIE_MARGIN = 0.5
 """A difference of logits that bf16 rounding could reverse."""
 _MAX_TRAINED_FEATURE_DIM = 1024
-MODEL_FORMAT = 3
-"""Earlier formats lack fields that have defaults, here and in `EstimatorSpec`."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Preprocessing:
-    image_size: int
-    """Images are oriented, composited, and resized bilinearly to this square."""
-    decoder_version: int = 1
-    value_ranges: dict[str, list[float]] = field(default_factory=dict)
-    """The values that become 0 and 255 in images of more than 8 bits, by sample type."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelMetadata:
-    format_version: int
-    classes: list[str]
-    backbone: str
-    preprocessing: Preprocessing
-    settings: dict[str, Any]
-    seed: int
-    versions: dict[str, str]
-    uncertainty: EstimatorSpec | None = None
-    """Without an estimator, confidence is the uncalibrated softmax probability."""
-    weights_sha256: str | None = None
-    training_image_count: int = 0
-    """The number of labelled images whose digests the weights file holds."""
-    acceptance_threshold: float | None = None
-    """Written by `evaluate`: the confidence from which a label is accepted."""
-
-
-def build_model_metadata(config: RunConfig, classes: list[str], images: ImageSet) -> ModelMetadata:
-    return ModelMetadata(
-        format_version=MODEL_FORMAT,
-        classes=classes,
-        backbone=config.backbone.label,
-        preprocessing=Preprocessing(
-            image_size=images.size,
-            decoder_version=DECODER_VERSION,
-            value_ranges=images.value_ranges,
-        ),
-        settings=config.describe(),
-        seed=config.seed,
-        versions={"amean": __version__} | {name: version(name) for name in ("torch", "timm")},
-    )
-
-
-def save_weights(network: nn.Module, file: Path) -> None:
-    """Tensors are copied, since safetensors rejects tied weights, which share memory."""
-    weights = {
-        name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, value in network.state_dict().items()
-    }
-    with write_atomically(file) as temporary:
-        temporary.write_bytes(save(weights))
+class Activations(NamedTuple):
+    features: Tensor
+    """(N, D): a frozen backbone's features, or else those of the network and the baseline."""
+    logits: Tensor
+    """(N, C) of the network. (N, 0) if there is none."""
+    source_only_logits: Tensor
+    """(N, C) of the baseline. (N, 0) if there is none."""
 
 
 class Model(nn.Module):
-    """Maps (N, size, size, 3) uint8 images to `Outputs`.
+    """Maps features to `Outputs` under a frozen backbone, and else (N, S, S, 3) uint8 images.
 
-    `encoder` is the frozen backbone, if any, and `baseline` the Source-only network.
+    The label is that of `network` or, without one, of `predictor`, which is the estimator's state.
+    `baseline` is the Source-only network. Under a frozen backbone, `predictor` has that role.
     """
 
     training_digests: Tensor | None
 
     def __init__(
         self,
-        description: ModelMetadata,
-        encoder: nn.Module,
-        network: Classifier,
+        metadata: ModelMetadata,
+        load_encoder: Callable[[], nn.Module] | None,
+        network: Classifier | None = None,
         baseline: Classifier | None = None,
+        predictor: Predictor | None = None,
+        calibrator: Calibrator | None = None,
     ) -> None:
+        """`load_encoder` builds the frozen backbone, and is called only when it is needed."""
         super().__init__()
-        self.description, self.encoder, self.network = description, encoder, network
-        self.baseline = baseline
-        self.estimator: UncertaintyEstimator | None = None
-        count = description.training_image_count
+        self.metadata, self.backbone = metadata, Backbone.parse(metadata.backbone)
+        self.load_encoder = cache(load_encoder) if load_encoder else None
+        self.network, self.baseline = network, baseline
+        self.predictor, self.calibrator = predictor, calibrator
+        count = metadata.training_image_count
         self.register_buffer("training_digests", torch.zeros(count).long() if count else None)
         self.requires_grad_(False).eval()
 
-    @classmethod
-    def build_untrained(
-        cls, description: ModelMetadata, backbone: Backbone, *, pretrained: bool
-    ) -> "Model":
-        """The model with untrained networks. `pretrained` loads a frozen backbone's weights."""
-        encoder: nn.Module = nn.Identity()
-        feature_dim, class_count, spec = 0, len(description.classes), description.uncertainty
-        if backbone.mode == "frozen":
-            encoder = build_frozen_encoder(backbone, with_weights=pretrained)
-            feature_dim = int(encoder[-1].feature_dim)  # type: ignore[arg-type]
-
-        def build_network() -> Classifier:
-            return build_classifier(backbone, class_count, feature_dim, with_weights=False)
-
-        is_linear = description.settings.get("method") == "zero_shot"
-        network = (
-            build_linear_classifier(class_count, feature_dim) if is_linear else build_network()
-        )
-        baseline = build_network() if spec and spec.has_baseline else None
-        model = cls(description, encoder, network, baseline)
-        if spec:
-            model.attach_estimator(UncertaintyEstimator(spec, class_count))
-        return model
-
-    @classmethod
-    def load(cls, directory: Path) -> "Model":
-        """Reads JSON and safetensors only: nothing is unpickled or downloaded."""
-        for name in ("model.json", "model.safetensors"):
-            if not (directory / name).is_file():
-                raise DataError(f"{directory} is not a model directory: it has no {name}")
-        weights_file = directory / "model.safetensors"
-        try:
-            values = read_json(directory / "model.json")
-            if values["format_version"] > MODEL_FORMAT:
-                raise DataError(f"{directory} was written by a newer amean: upgrade to open it")
-            description = parse_dataclass(ModelMetadata, values, "model.json")
-            checksum = description.weights_sha256
-            if checksum and checksum != compute_file_digest(weights_file):
-                raise ValueError(f"{weights_file} does not match weights_sha256 in model.json")
-            model = cls.build_untrained(
-                description, Backbone.parse(description.backbone), pretrained=False
-            )
-            model.load_state_dict(load_file(weights_file))
-        except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError, ConfigError) as e:
-            raise DataError(f"the model in {directory} is damaged: {e}") from e
-        return model
+    @property
+    def takes_embeddings(self) -> bool:
+        """Whether the model has no backbone, and so cannot classify images."""
+        return self.backbone.name == EMBEDDINGS.name
 
     def save(self, directory: Path) -> None:
-        save_weights(self, directory / "model.safetensors")
-        checksum = compute_file_digest(directory / "model.safetensors")
-        description = replace(
-            self.description, format_version=MODEL_FORMAT, weights_sha256=checksum
+        save_weights(self, directory / WEIGHTS_FILE)
+        checksum, backbone_checksum = compute_file_digest(directory / WEIGHTS_FILE), None
+        if self.load_encoder and (features := self.metadata.features):
+            key = compute_digest(features.encoder, features.weights_fingerprint)
+            backbone_checksum = write_backbone_file(
+                directory / BACKBONE_FILE, key, self.load_encoder
+            )
+        metadata = replace(
+            self.metadata, weights_sha256=checksum, backbone_sha256=backbone_checksum
         )
-        write_json(directory / "model.json", asdict(description))
-
-    def attach_estimator(self, estimator: UncertaintyEstimator) -> None:
-        self.estimator = estimator
-        self.description = replace(self.description, uncertainty=estimator.spec)
+        write_json(directory / "model.json", asdict(metadata))
 
     def record_training_images(self, digests: np.ndarray) -> None:
         """Store 60 bits of each labelled image's pixel digest, so that scores can exclude it."""
         self.training_digests = _truncate_digests(digests).unique()
-        count = len(self.training_digests)
-        self.description = replace(self.description, training_image_count=count)
+        self.metadata = replace(self.metadata, training_image_count=len(self.training_digests))
 
     def find_training_images(self, digests: np.ndarray) -> np.ndarray:
         """A mask of the pixel `digests` that belong to labelled training images."""
@@ -181,67 +100,107 @@ class Model(nn.Module):
             return np.zeros(len(digests), dtype=bool)
         return torch.isin(_truncate_digests(digests), self.training_digests.cpu()).numpy()
 
-    def forward(self, images: Tensor) -> Outputs:
-        return self.compute_outputs(self.apply_networks(self.encoder(images)))
+    def forward(self, inputs: Tensor) -> Outputs:
+        return self.compute_outputs(self.apply_networks(inputs))[0]
 
-    def compute_outputs(self, activations: Activations) -> Outputs:
-        if self.estimator is not None:
-            outputs: Outputs = self.estimator(activations)
-            return outputs
-        logits = activations.logits
-        labels, zeros = logits.argmax(1), torch.zeros_like(logits[:, :1])
-        return Outputs(labels, logits.softmax(1), labels, zeros[:, 0], 0 * labels, zeros, zeros)
+    def apply_networks(self, inputs: Tensor) -> Activations:
+        is_frozen, spec = self.backbone.mode == "frozen", self.metadata.features
+        primary = inputs[:, : spec.feature_dim // (1 + len(spec.inner_blocks))] if spec else inputs
+        outputs = [n(n.inputs(primary)) if n else None for n in (self.network, self.baseline)]
+        features = (
+            inputs
+            if is_frozen
+            else torch.cat([_pool_features(o.features) for o in outputs if o], 1)
+        )
+        return Activations(features, *(o.logits if o else features[:, :0] for o in outputs))
+
+    def compute_scores(self, activations: Activations) -> Scores:
+        """The estimator's scores, with the baseline's logits if there is one."""
+        assert self.predictor is not None
+        scores: Scores = self.predictor(activations.features)
+        if self.baseline is None:
+            return scores
+        return scores._replace(source_only_logits=activations.source_only_logits)
+
+    def compute_outputs(self, activations: Activations) -> tuple[Outputs, Tensor]:
+        """The outputs, and the (N, C) logits that decide the label."""
+        scores = self.compute_scores(activations) if self.predictor else None
+        logits = scores.logits if scores and self.network is None else activations.logits
+        if scores is None or self.calibrator is None:
+            labels, zeros = logits.argmax(1), torch.zeros_like(logits[:, :1])
+            extras = labels, zeros[:, 0], 1 + zeros[:, 0], 0 * labels, zeros, zeros
+            return Outputs(labels, logits.softmax(1), *extras), logits
+        probabilities = self.calibrator(logits, scores)
+        is_baseline = self.metadata.settings["method"] == "source_only" and self.baseline is None
+        return Outputs(
+            labels=probabilities.argmax(1),
+            probabilities=probabilities,
+            source_only_labels=(logits if is_baseline else scores.source_only_logits).argmax(1),
+            unknown_scores=scores.unknown_scores,
+            recognition=scores.recognition,
+            sub_targets=scores.sub_targets,
+            embeddings=scores.embeddings,
+            residuals=scores.residuals,
+        ), logits
 
     @torch.no_grad()
-    def compute_activations(self, images: Tensor, hardware: Hardware) -> Activations:
-        """On the device."""
-        if isinstance(self.encoder, nn.Identity):
-            packed = apply_in_batches(_PackedNetworks(self), images, hardware).to(hardware.device)
-            class_count = len(self.description.classes)
-            return Activations(*packed.tensor_split([-2 * class_count, -class_count], dim=1))
-        features = apply_in_batches(self.encoder, images, hardware)
+    def compute_activations(
+        self, samples: np.ndarray, hardware: Hardware, *, use_cache: bool = False
+    ) -> Activations:
+        """On the device, for (N, S, S, 3) images, or for (N, D) features of the backbone."""
+        if self.backbone.mode != "frozen":
+            packed = apply_in_batches(_PackedNetworks(self), torch.from_numpy(samples), hardware)
+            class_count = len(self.metadata.classes)
+            logit_count = class_count * (1 if self.baseline is None else 2)
+            features, logits = packed.to(hardware.device).tensor_split([-logit_count], dim=1)
+            return Activations(features, *logits.tensor_split([class_count], dim=1))
+        if samples.ndim == 2:
+            return self.apply_networks(torch.from_numpy(samples).to(hardware.device))
+        assert self.load_encoder is not None
+        if use_cache and (spec := self.metadata.features):
+            digests = np.array([compute_pixel_digest(pixels) for pixels in samples], "S32")
+            cached = load_frozen_features(
+                ImageSet(samples, digests),
+                self.backbone,
+                hardware,
+                self.load_encoder,
+                weights_fingerprint=spec.weights_fingerprint,
+                inner_blocks=spec.inner_blocks,
+                show_progress=False,
+            )
+            return self.compute_activations(cached, hardware)
+        encoder = hardware.move_module(self.load_encoder())
+        features = apply_in_batches(encoder, torch.from_numpy(samples), hardware)
         return self.apply_networks(features.to(hardware.device))
 
-    def classify(self, images: Tensor, hardware: Hardware) -> Outputs:
-        activations = self.compute_activations(images, hardware)
-        return self.classify_activations(activations, hardware, images.__getitem__)
-
     @torch.no_grad()
-    def classify_activations(
-        self, activations: Activations, hardware: Hardware, load_images: Callable[[Tensor], Tensor]
+    def classify(
+        self,
+        samples: np.ndarray,
+        hardware: Hardware,
+        *,
+        use_cache: bool = False,
+        load_images: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> Outputs:
         """On the host. Near ties are recomputed in fp32, so labels do not depend on precision.
 
         Args:
-            load_images: returns the pixels of the rows that a boolean mask selects.
+            load_images: where `samples` are features, returns the images that a mask selects.
         """
-        logits = activations.logits
+        activations = self.compute_activations(samples, hardware, use_cache=use_cache)
+        outputs, logits = self.compute_outputs(activations)
         if not logits.isfinite().all():
             raise DataError("the model is damaged: its outputs are not finite")
-        if hardware.bf16:
-            if self.estimator is not None:
-                neighborhood = self.estimator.find_neighborhood(activations.features)
-                logits = self.estimator.select_logits(activations, neighborhood)
-            first, second = logits.topk(2).values.T
+        outputs = Outputs(*(values.cpu() for values in outputs))
+        load_images = samples.__getitem__ if samples.ndim > 2 else load_images
+        if hardware.bf16 and load_images:
+            first, second = logits.cpu().topk(2).values.T
             if (is_near_tie := first - second < _NEAR_TIE_MARGIN).any():
                 fp32 = Hardware(hardware.device, bf16=False)
-                exact = self.compute_activations(load_images(is_near_tie.cpu()), fp32)
-                activations = Activations(
-                    *(
-                        a.index_put((is_near_tie,), b)
-                        for a, b in zip(activations, exact, strict=True)
-                    )
-                )
-        return Outputs(*(values.cpu() for values in self.compute_outputs(activations)))
-
-    def apply_networks(self, inputs: Tensor) -> Activations:
-        """`inputs` are a frozen backbone's features, or else the images."""
-        networks = [self.network] if self.baseline is None else [self.network, self.baseline]
-        outputs = [network(network.inputs(inputs)) for network in networks]
-        features = inputs
-        if isinstance(self.encoder, nn.Identity):
-            features = torch.cat([_pool_features(output.features) for output in outputs], dim=1)
-        return Activations(features, outputs[0].logits, outputs[-1].logits)
+                exact = self.classify(load_images(is_near_tie.numpy()), fp32, use_cache=use_cache)
+                pairs = zip(outputs, exact, strict=True)
+                return Outputs(*(old.index_put((is_near_tie,), new) for old, new in pairs))
+        return outputs
 
 
 def _truncate_digests(digests: np.ndarray) -> Tensor:

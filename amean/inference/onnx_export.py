@@ -11,10 +11,10 @@ import torch
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 from torch import Tensor, nn
 
+from amean.config.calibration import UNKNOWN_THRESHOLD
 from amean.errors import ConfigError
 from amean.files import write_atomically
 from amean.inference.model import Model
-from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
 
 MAX_EMBEDDED_BYTES = 2**31 - 2**27
 """Protocol Buffers limits a message to 2 GiB. Larger weights go to FILE.data."""
@@ -27,33 +27,43 @@ class _ExportedModel(nn.Module):
     def __init__(self, model: Model, all_outputs: bool) -> None:
         super().__init__()
         self.model, self.all_outputs = model, all_outputs
+        self.encoder = model.load_encoder() if model.load_encoder else nn.Identity()
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        outputs, description = self.model(images), self.model.description
+        outputs, metadata = self.model(self.encoder(images)), self.model.metadata
         labels = outputs.labels
-        if description.uncertainty and description.uncertainty.reject_unknown:
+        if metadata.uncertainty and metadata.uncertainty.reject_unknown:
             rejected = outputs.unknown_scores >= UNKNOWN_THRESHOLD
-            labels = labels.masked_fill(rejected, len(description.classes))
+            labels = labels.masked_fill(rejected, len(metadata.classes))
         if not self.all_outputs:
             return labels, outputs.probabilities
         extras = outputs.confidence, outputs.source_only_labels, outputs.unknown_scores
-        return labels, outputs.probabilities, *extras
+        if (threshold := metadata.acceptance_threshold) is None:
+            return labels, outputs.probabilities, *extras
+        accepted = (outputs.confidence >= threshold) & (labels < len(metadata.classes))
+        return labels, outputs.probabilities, *extras, accepted
 
 
 def write_onnx(model: Model, file: Path, *, all_outputs: bool = False) -> None:
-    image_size, classes = model.description.preprocessing.image_size, model.description.classes
-    if all_outputs and model.estimator is None:
+    image_size, classes = model.metadata.preprocessing.image_size, model.metadata.classes
+    if all_outputs and model.metadata.uncertainty is None:
         raise ConfigError("--all-outputs needs a calibrated model: train one with amean adapt")
     names = ["labels", "probabilities", "confidence", "source_only_labels", "unknown_scores"]
+    threshold = model.metadata.acceptance_threshold
+    names += [] if threshold is None else ["accepted"]
     names = names if all_outputs else names[:2]
     index_names = {name: f"amean_{name}" for name in names if name.endswith("labels")}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    exported, spec = _ExportedModel(model, all_outputs), model.metadata.features
+    example = torch.zeros(2, image_size, image_size, 3, dtype=torch.uint8)
+    if spec and model.takes_embeddings:
+        example = torch.zeros(2, spec.feature_dim)
     with warnings.catch_warnings(action="ignore"):  # the exporter's warnings on torch's internals
         program = torch.onnx.export(
-            _ExportedModel(model, all_outputs),
-            (torch.zeros(2, image_size, image_size, 3, dtype=torch.uint8),),
-            input_names=["resized"],
+            exported,
+            (example,),
+            input_names=["embeddings" if model.takes_embeddings else "resized"],
             output_names=[index_names.get(name, name) for name in names],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             opset_version=18,
@@ -74,17 +84,23 @@ def write_onnx(model: Model, file: Path, *, all_outputs: bool = False) -> None:
         helper.make_node("Gather", ["amean_classes", index_name], [name])
         for name, index_name in index_names.items()
     ]
-    nodes = [*_build_resize_nodes(), *graph.node, *lookups]
-    del graph.node[:], graph.input[:], graph.output[:]
+    nodes, make_info = [*graph.node, *lookups], helper.make_tensor_value_info
+    if not model.takes_embeddings:
+        nodes = [*_build_resize_nodes(), *nodes]
+        graph.input[0].CopyFrom(
+            make_info("images", TensorProto.UINT8, ["batch", "height", "width", 3])
+        )
+    del graph.node[:], graph.output[:]
     graph.node.extend(nodes)
-    make_info = helper.make_tensor_value_info
-    graph.input.append(make_info("images", TensorProto.UINT8, ["batch", "height", "width", 3]))
     for name in names:
         dtype = TensorProto.STRING if name in index_names else TensorProto.FLOAT
+        dtype = TensorProto.BOOL if name == "accepted" else dtype
         shape: list[str | int] = ["batch", len(classes)] if name == "probabilities" else ["batch"]
         graph.output.append(make_info(name, dtype, shape))
-    helper.set_model_props(proto, {"classes": json.dumps(classes)})
-    if sum(tensor.nbytes for tensor in model.state_dict().values()) > MAX_EMBEDDED_BYTES:
+    helper.set_model_props(
+        proto, {"classes": json.dumps(classes), "acceptance_threshold": json.dumps(threshold)}
+    )
+    if sum(tensor.nbytes for tensor in exported.state_dict().values()) > MAX_EMBEDDED_BYTES:
         _move_weights(graph, file.with_name(f"{file.name}.data"))
     with write_atomically(file) as temporary:
         temporary.write_bytes(proto.SerializeToString())

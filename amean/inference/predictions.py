@@ -1,11 +1,15 @@
 """A model's outputs as a record per image."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from amean.inference.model import ModelMetadata
-from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
-from amean.uncertainty.estimator import Outputs
+from amean.config.calibration import UNKNOWN_THRESHOLD
+from amean.inference.metadata import ModelMetadata
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from amean.uncertainty.outputs import Outputs
 
 
 class Prediction(NamedTuple):
@@ -18,13 +22,15 @@ class Prediction(NamedTuple):
     source_only_label: str | None = None
     unknown_score: float | None = None
     """The estimated probability that the image is of none of the model's classes."""
+    accepted: bool | None = None
+    """Whether the label is certified. None unless `evaluate` has stored a threshold."""
 
 
 def build_predictions(
-    description: ModelMetadata, names: Sequence[str], outputs: Outputs
+    metadata: ModelMetadata, names: Sequence[str], outputs: "Outputs"
 ) -> list[Prediction]:
-    """A model without an uncertainty estimator leaves the last three fields None."""
-    classes, spec = description.classes, description.uncertainty
+    """An uncalibrated model leaves the last four fields None."""
+    classes, spec, threshold = metadata.classes, metadata.uncertainty, metadata.acceptance_threshold
     labels = [classes[index] for index in outputs.labels.tolist()]
     columns = zip(names, labels, outputs.confidence.tolist(), strict=True)
     if spec is None:
@@ -33,13 +39,24 @@ def build_predictions(
     return [
         Prediction(
             name,
-            "" if spec.reject_unknown and unknown_score >= UNKNOWN_THRESHOLD else label,
+            ""
+            if (is_rejected := spec.reject_unknown and unknown_score >= UNKNOWN_THRESHOLD)
+            else label,
             confidence,
             sub_target if spec.has_partition else None,
             classes[source_only_label],
             unknown_score,
+            None if threshold is None else confidence >= threshold and not is_rejected,
         )
         for (name, label, confidence), sub_target, source_only_label, unknown_score in zip(
             columns, *(values.tolist() for values in extras), strict=True
         )
     ]
+
+
+def build_data_frame(predictions: Iterable[Prediction]) -> "pd.DataFrame":
+    """The columns of `predictions.csv`."""
+    import pandas as pd
+
+    frame = pd.DataFrame(list(predictions), columns=Prediction._fields)
+    return frame.drop(columns="accepted") if frame.accepted.isna().all() else frame

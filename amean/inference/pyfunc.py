@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
 from amean.data.image_set import build_unreadable_error, decode_chunks
@@ -18,9 +18,12 @@ from amean.data.images import ImageSource
 from amean.data.value_ranges import measure_value_ranges
 from amean.errors import DataError
 from amean.hardware import choose_hardware
+from amean.inference.loading import load_model_directory
 from amean.inference.model import Model
 from amean.inference.predictions import Prediction, build_predictions
+from amean.uncertainty.drift import DriftDetector
 
+_CHUNK_SIZE = 512
 _REQUIREMENTS = (
     "filelock", "mlflow", "pandas", "pillow", "rich", "safetensors", "timm", "torch",
     "torchvision",
@@ -31,8 +34,10 @@ _SERVING_VARIABLE = "_MLFLOW_IS_IN_SERVING_ENVIRONMENT"
 def _get_column_types(model: Model) -> dict[str, str]:
     """The MLflow type of each column that `predict` returns."""
     columns = {"label": "string", "confidence": "double"}
-    if model.description.uncertainty:
+    if model.metadata.uncertainty:
         columns |= {"source_only_label": "string", "unknown_score": "double"}
+    if model.metadata.acceptance_threshold is not None:
+        columns["accepted"] = "boolean"
     return columns
 
 
@@ -105,25 +110,45 @@ def _split_input(model_input: Any) -> list[Any]:
 class _Predictor:
     def __init__(self, directory: Path) -> None:
         self.hardware = choose_hardware()
-        self.model = self.hardware.move_module(Model.load(directory))
+        self.model = self.hardware.move_module(load_model_directory(directory))
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
-        """Take one, or a batch, of the images that `_parse_image` accepts."""
-        image_sources = [_parse_image(item) for item in _split_input(model_input)]
-        description = self.model.description
+        """Take one, or a batch, of the images that `_parse_image` accepts, or embeddings."""
+        metadata, detector = self.model.metadata, DriftDetector()
         rows: list[Prediction] = []
-        for chunk in decode_chunks(
-            image_sources,
-            description.preprocessing.image_size,
-            description.preprocessing.decoder_version,
-            measure_value_ranges(image_sources, description.preprocessing.value_ranges),
-        ):
-            numbered = enumerate(chunk, len(rows))
+        for samples in self._iterate_samples(model_input):
+            outputs = self.model.classify(samples, self.hardware)
+            detector.update(outputs)
+            rows += build_predictions(metadata, [""] * len(samples), outputs)
+        frame = pd.DataFrame(rows, columns=Prediction._fields)
+        if (drift := detector.compute_drift()) and drift.detected:
+            frame["accepted"] = False
+        return frame[list(_get_column_types(self.model))]
+
+    def _iterate_samples(self, model_input: Any) -> Iterator[np.ndarray]:
+        preprocessing, spec = self.model.metadata.preprocessing, self.model.metadata.features
+        if spec and self.model.takes_embeddings:
+            rows = (
+                model_input["embedding"]
+                if isinstance(model_input, pd.DataFrame | dict)
+                else model_input
+            )
+            embeddings = np.atleast_2d(np.array(list(rows), dtype=np.float32))
+            if embeddings.shape[1:] != (spec.feature_dim,) or not np.isfinite(embeddings).all():
+                raise DataError(
+                    f"expected finite embeddings of shape (N, {spec.feature_dim}), got {embeddings.shape}"
+                )
+            yield from np.split(embeddings, range(_CHUNK_SIZE, len(embeddings), _CHUNK_SIZE))
+            return
+        image_sources, start = [_parse_image(item) for item in _split_input(model_input)], 0
+        ranges = measure_value_ranges(image_sources, preprocessing.value_ranges)
+        decoder = preprocessing.image_size, preprocessing.decoder_version, ranges
+        for chunk in decode_chunks(image_sources, *decoder):
+            numbered = enumerate(chunk, start)
             if bad := {f"input {i}": str(x) for i, x in numbered if isinstance(x, DataError)}:
                 raise build_unreadable_error(bad, "Leave them out.")
-            outputs = self.model.classify(torch.from_numpy(np.array(chunk)), self.hardware)
-            rows += build_predictions(description, [""] * len(chunk), outputs)
-        return pd.DataFrame(rows, columns=Prediction._fields)[list(_get_column_types(self.model))]
+            start += len(chunk)
+            yield np.array(chunk)
 
 
 def _load_pyfunc(path: str) -> _Predictor:

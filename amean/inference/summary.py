@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from amean.config.calibration import UNKNOWN_THRESHOLD, load_calibration
 from amean.evaluation.sample import SampleScore
 from amean.uncertainty.acceptance import Certificate
-from amean.uncertainty.accuracy import AccuracyEstimate, estimate_accuracy
+from amean.uncertainty.accuracy import AccuracyEstimate, estimate_accuracy, is_recognized
 
 if TYPE_CHECKING:  # `evaluate` does not import torch
-    from amean.inference.model import ModelMetadata
+    from amean.inference.metadata import ModelMetadata
     from amean.uncertainty.drift import Drift
-    from amean.uncertainty.estimator import Outputs
+    from amean.uncertainty.outputs import Outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,30 +75,35 @@ class Summary:
 
 
 def summarize_outputs(
-    description: "ModelMetadata",
+    metadata: "ModelMetadata",
     outputs: "Outputs",
     score: SampleScore | None,
     drift: "Drift | None" = None,
 ) -> Summary:
     """The interval is 0 to 100 where the calibration does not hold: after drift, or if absent."""
-    from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
-
-    spec, confidence = description.uncertainty, outputs.confidence.numpy()
-    is_unknown = outputs.unknown_scores.numpy() >= UNKNOWN_THRESHOLD
+    spec, confidence = metadata.uncertainty, outputs.confidence.numpy()
+    is_unknown, recognition = (
+        outputs.unknown_scores.numpy() >= UNKNOWN_THRESHOLD,
+        outputs.recognition.numpy(),
+    )
     has_label = ~is_unknown if spec and spec.reject_unknown else np.ones_like(is_unknown)
-    calibrated = spec is not None and not (drift and drift.detected)
+    is_calibrated = spec is not None and not (drift and drift.detected)
+    errors = load_calibration()[f"{metadata.calibration}_interval"] if is_calibrated else None
     partition = outputs.sub_targets.numpy()
     masks = {int(index): partition == index for index in np.unique(partition)}
     masks = masks if spec and spec.has_partition else {}
+
+    def estimate_subset(mask: np.ndarray) -> AccuracyEstimate:
+        recognized = is_recognized(recognition[mask])
+        return estimate_accuracy(confidence[mask & has_label], errors, recognized=recognized)
+
     return Summary(
         image_count=len(confidence),
         unknown_count=int(is_unknown.sum()),
-        estimate=estimate_accuracy(confidence[has_label], calibrated=calibrated),
-        sub_target_estimates={
-            index: estimate_accuracy(confidence[mask & has_label], calibrated=calibrated)
-            for index, mask in masks.items()
-        },
+        estimate=estimate_subset(np.ones_like(has_label)),
+        sub_target_estimates={index: estimate_subset(mask) for index, mask in masks.items()},
         sub_target_sizes={index: int(mask.sum()) for index, mask in masks.items()},
         score=score,
         drift=drift,
+        is_recognized=is_recognized(recognition),
     )

@@ -1,4 +1,8 @@
-"""Self-training on propagated pseudo-labels, selected within each discovered sub-target."""
+"""Self-training on propagated pseudo-labels, selected within each discovered sub-target.
+
+On a frozen backbone no network trains: `amean.training.estimation` passes these settings to
+`BlendedTargetClassifier`.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,8 +19,6 @@ from amean.data.sampling import Batch
 from amean.methods.base import Method, Player, Update
 from amean.networks.average import create_frozen_copy, update_ema
 from amean.networks.classifier import Classifier
-from amean.pseudo_labels.frozen_labeler import FrozenLabeler
-from amean.pseudo_labels.labeler import PseudoLabeler
 from amean.pseudo_labels.teacher_labeler import TeacherLabeler
 
 
@@ -37,7 +39,8 @@ class Settings:
     boost: Annotated[float, Range(1, 100)] = 3.0
     """The maximum oversampling factor of a sub-target's rare classes. 1 disables it."""
     guard: bool = True
-    """Whether a sub-target reverts to unadapted labels when it collapses or diverges."""
+    """Whether a sub-target reverts to unadapted labels when it collapses. On frozen features:
+    whether Source-only has a say where the ensemble's members disagree."""
     average_decay: Annotated[float, Range(0, 0.9999)] = 0.98
     """The teacher's EMA decay."""
     label_smoothing: Fraction = 0.1
@@ -54,15 +57,11 @@ class AmeanPlus(Method[Settings]):
 
     def build(self) -> None:
         s, steps = self.settings, self.context.train.steps
-        self.frozen = self.context.recipe.family == "frozen"
         self.teacher = create_frozen_copy(self.network)
-        labeler_class = FrozenLabeler if self.frozen else TeacherLabeler
         k = None if s.k == "auto" else s.k
-        self.labeler: PseudoLabeler = labeler_class(
-            self.context.task, k, s.neighbours, s.boost, s.guard
-        )
+        self.labeler = TeacherLabeler(self.context.task, k, s.neighbours, s.boost, s.guard)
         self.start = int(s.warmup * steps)
-        self.interval = steps if self.frozen else -(-(steps - self.start) // s.rounds)
+        self.interval = -(-(steps - self.start) // s.rounds)
 
     def players(self) -> dict[str, Player]:
         return {"all": Player([self.network])}
@@ -73,11 +72,8 @@ class AmeanPlus(Method[Settings]):
     def refresh(self, step: int) -> None:
         s = self.settings
         fractions = torch.linspace(s.first_part, s.last_part, s.rounds).tolist()
-        # Frozen features never change, so all their rounds run at once.
-        due_fractions = (
-            fractions if self.frozen else [fractions[(step - self.start) // self.interval]]
-        )
-        self.partition = self.labeler.update_labels(self.teacher, due_fractions, self.partition)
+        fraction = fractions[(step - self.start) // self.interval]
+        self.partition = self.labeler.update_labels(self.teacher, fraction, self.partition)
 
     def get_metrics(self) -> dict[str, float]:
         return {f"collapses/{g}": n for g, n in enumerate(self.labeler.collapse_counts.tolist())}

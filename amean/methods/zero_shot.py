@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from amean.config.settings import Backbone, Recipe
 from amean.data.sampling import Batch
 from amean.errors import ConfigError
+from amean.estimator.text_prior import LOGIT_SCALE
 from amean.methods.base import Method, Player, Update
 from amean.networks.build import build_linear_classifier
 from amean.networks.classifier import Classifier
 from amean.networks.siglip import supports_zero_shot
-from amean.pseudo_labels.text_prior import LOGIT_SCALE
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from amean.errors import DataError
 from amean.evaluation.scoring import count_confusions
 from amean.files import compute_file_digest, read_json, write_atomically, write_json
 from amean.hardware import Hardware, choose_hardware
-from amean.inference.model import build_model_metadata, save_weights
+from amean.inference.metadata import build_model_metadata
+from amean.inference.weight_files import save_weights
 from amean.networks.feature_cache import compute_weights_fingerprint
 from amean.pipeline.evaluation_callback import EvaluationCallback
 from amean.pipeline.record_encoding import decode_predictions, encode_predictions
@@ -92,7 +93,9 @@ def _train(
     logger: "RunLogger | None",
 ) -> None:
     config, backbone = job.config, job.config.backbone
-    inputs = load_inputs(dataset.images, backbone, hardware)
+    inputs = load_inputs(
+        dataset.images, backbone, hardware, with_inner_blocks=config.uses_estimator
+    )
     evaluation = EvaluationCallback(dataset, job.run, inputs, hardware)
     callbacks = [evaluation, ProgressCallback(report_progress)]
     result = run_training(config, data, hardware, job.directory, callbacks, logger)
@@ -103,12 +106,13 @@ def _train(
         arrays["partition"] = result.partition.cpu().numpy()
     with write_atomically(job.directory / "arrays.npz") as temporary_path:
         np.savez(temporary_path, **arrays)
+    features = data.describe_features(backbone, hardware)
     record: dict[str, Any] = {
         "format": RECORD_FORMAT,
         "key": job.key,
         "hardware": str(hardware),
         "seconds": round(result.seconds, 2),
-        "model": asdict(build_model_metadata(config, data.class_names, dataset.images)),
+        "model": asdict(build_model_metadata(config, data.class_names, dataset.images, features)),
         "weights": {"file": backbone.weights, "digest": compute_weights_fingerprint(backbone)},
         "network_digest": compute_file_digest(job.directory / project.WEIGHTS_FILE),
         "scores": evaluation.scores,

@@ -3,24 +3,12 @@
 import torch
 from torch import Tensor
 
-from amean.data.task import Task
-from amean.pseudo_labels.knn_graph import KnnGraph
+from amean.estimator.knn_graph import KnnGraph
+from amean.estimator.selection import select_most_confident
 
 _MIN_RELATIVE_CONFIDENCE = 0.55
 """As a fraction of the class's mean confidence on the source."""
 _PURITY_EXPONENT = 4
-_MIN_SAMPLES_PER_CLASS = 4
-
-
-def select_most_confident(confidence: Tensor, groups: Tensor, fraction: float) -> Tensor:
-    """A mask of the most confident `fraction` of each group, rounded up."""
-    order = confidence.argsort(descending=True, stable=True)
-    order = order[groups[order].argsort(stable=True)]
-    sizes = groups.bincount()
-    rank = torch.empty_like(order)
-    starts = sizes.cumsum(0) - sizes
-    rank[order] = torch.arange(len(order), device=order.device) - starts[groups[order]]
-    return rank < fraction * sizes[groups]
 
 
 def sample_per_group(groups: Tensor, max_count: int) -> Tensor:
@@ -28,20 +16,6 @@ def sample_per_group(groups: Tensor, max_count: int) -> Tensor:
     shuffled = torch.randperm(len(groups))
     members = shuffled[groups[shuffled].argsort(stable=True)].split(groups.bincount().tolist())
     return torch.cat([indices[:max_count] for indices in members]).sort().values
-
-
-def sample_labeled_indices(task: Task, pool_size: int) -> tuple[Tensor, Tensor]:
-    """Up to `pool_size` / C samples per class from the source, and as many from the target.
-
-    Returns:
-        Indices into `task.source`, and for each whether it is a labelled target image.
-    """
-    is_target = task.target_sample_mask
-    if is_target is None:
-        is_target = torch.zeros_like(task.source_labels, dtype=torch.bool)
-    per_class = max(_MIN_SAMPLES_PER_CLASS, pool_size // task.class_count)
-    indices = sample_per_group(2 * task.source_labels + is_target, per_class)
-    return indices, is_target[indices]
 
 
 def average_by_class(values: Tensor, labels: Tensor, class_count: int) -> Tensor:

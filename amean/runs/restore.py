@@ -3,9 +3,11 @@
 import os
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
@@ -13,8 +15,11 @@ from amean.config.schema import parse_dataclass
 from amean.config.settings import Backbone
 from amean.errors import AmeanError, DataError
 from amean.files import compute_file_digest, read_json
-from amean.inference.model import Model, ModelMetadata
-from amean.networks.feature_cache import compute_weights_fingerprint
+from amean.inference.loading import build_model, load_model_directory
+from amean.inference.metadata import MODEL_FORMAT, FeatureSpec, ModelMetadata
+from amean.inference.model import Model
+from amean.inference.weight_files import BACKBONE_FILE
+from amean.networks.feature_cache import build_frozen_encoder, compute_weights_fingerprint
 from amean.runs import project
 from amean.runs.project import RECORD_FILE, WEIGHTS_FILE
 
@@ -37,27 +42,51 @@ def load_model(reference: str | os.PathLike[str]) -> Model:
 
 def _load_directory(directory: Path) -> Model:
     if (directory / "MLmodel").exists():
-        return Model.load(directory / "data" / "model")
-    return _load_record(directory) if (directory / RECORD_FILE).exists() else Model.load(directory)
+        return load_model_directory(directory / "data" / "model")
+    return (
+        _load_record(directory)
+        if (directory / RECORD_FILE).exists()
+        else load_model_directory(directory)
+    )
 
 
 def _load_record(directory: Path) -> Model:
     """A pipeline run stores no frozen backbone, so that is loaded from its origin."""
     record = read_json(directory / RECORD_FILE)
-    description = parse_dataclass(ModelMetadata, record["model"], "model")
-    backbone = replace(Backbone.parse(description.backbone), weights=record["weights"]["file"])
+    metadata = parse_dataclass(ModelMetadata, record["model"], "model")
+    backbone = replace(Backbone.parse(metadata.backbone), weights=record["weights"]["file"])
     frozen = backbone.mode == "frozen"
-    if frozen and compute_weights_fingerprint(backbone) != record["weights"]["digest"]:
-        raise AmeanError(f"{backbone.weights} is not the file that {directory} was trained with")
+    fingerprint = compute_weights_fingerprint(backbone) if frozen else ""
+    if frozen and record["weights"]["digest"] not in ("published", fingerprint):
+        origin = backbone.weights or f"the published {backbone.name}"
+        raise AmeanError(f"{origin} is not the file that {directory} was trained with")
     digest = compute_file_digest(directory / WEIGHTS_FILE)
     if record.get("network_digest", digest) != digest:
         raise DataError(f"{directory / WEIGHTS_FILE} is damaged: its checksum is not the record's")
-    model = Model.build_untrained(description, backbone, pretrained=True)
     try:
-        model.network.load_state_dict(load_file(directory / WEIGHTS_FILE))
-    except (SafetensorError, RuntimeError) as error:
+        weights = load_file(directory / WEIGHTS_FILE)
+        state = {k if k.startswith("predictor.") else f"network.{k}": v for k, v in weights.items()}
+        spec = metadata.features
+        if frozen and spec is None:  # a run of an earlier release, which has no inner blocks
+            first_layer = weights.get(
+                "extractor.1.weight", weights.get("head.weight", torch.empty(0))
+            )
+            spec = FeatureSpec(
+                feature_dim=first_layer.shape[-1],
+                inner_blocks=[],
+                encoder=backbone.label,
+                weights_fingerprint=fingerprint,
+            )
+        load_encoder = (
+            partial(build_frozen_encoder, backbone, inner_blocks=spec.inner_blocks)
+            if spec
+            else None
+        )
+        return build_model(
+            replace(metadata, format_version=MODEL_FORMAT, features=spec), state, load_encoder
+        )
+    except (SafetensorError, RuntimeError, KeyError) as error:
         raise DataError(f"{directory / WEIGHTS_FILE} is damaged: {error}") from error
-    return model
 
 
 def _load_run(run_id: str) -> Model:
@@ -77,4 +106,8 @@ def _load_uri(uri: str) -> Model:
     from amean.runs.mlflow_store import open_existing_store
 
     with TemporaryDirectory(ignore_cleanup_errors=True) as directory:
-        return _load_directory(open_existing_store().download_uri(uri, Path(directory)))
+        path = open_existing_store().download_uri(uri, Path(directory))
+        model = _load_directory(path)
+        if model.load_encoder and any(path.rglob(BACKBONE_FILE)):
+            model.load_encoder()  # before its file is deleted
+        return model

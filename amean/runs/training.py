@@ -44,7 +44,6 @@ class RunResult:
     method_metrics: dict[str, float]
     curves: Curves
     seconds: float
-    logger: "RunLogger | None"
 
 
 def run_training(
@@ -53,7 +52,7 @@ def run_training(
     hardware: Hardware,
     directory: Path,
     callbacks: Sequence[Callback] = (),
-    logger: "RunLogger | TrackingSpec | None" = None,
+    logger: "RunLogger | None" = None,
 ) -> RunResult:
     """Train to the last step, resuming the checkpoint in `directory`.
 
@@ -62,18 +61,15 @@ def run_training(
             once the results are stored.
         logger: from `track_run`, which the caller leaves once the results are stored and uploaded.
     """
-    if isinstance(logger, TrackingSpec):
-        with track_run(config, data, directory, logger) as opened:
-            return run_training(config, data, hardware, directory, callbacks, opened)
     directory.mkdir(parents=True, exist_ok=True)
-    task = data.build_task(config.backbone, hardware)
+    task = data.build_task(config, hardware)
     history = History(directory / _HISTORY_FILE, logger)
     for callback in callbacks:
         if isinstance(callback, Evaluator):
             callback.log_metrics = history.on_metrics
     result = train(task, config, hardware, [history, *callbacks], directory / _CHECKPOINT_FILE)
     return RunResult(
-        result.network, result.partition, result.metrics, history.curves, history.seconds, logger
+        result.network, result.partition, result.metrics, history.curves, history.seconds
     )
 
 

@@ -7,29 +7,46 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from amean.config.settings import Backbone
+from amean.config.settings import EMBEDDINGS, Backbone
 from amean.data.image_set import ImageSet
 from amean.data.store import PreparedDataset
 from amean.data.task import Task
 from amean.errors import DataError
 from amean.files import compute_digest
 from amean.hardware import Hardware
-from amean.networks.feature_cache import compute_weights_fingerprint, load_network_inputs
+from amean.inference.metadata import FeatureSpec
+from amean.networks.feature_cache import (
+    compute_weights_fingerprint,
+    get_inner_blocks,
+    load_frozen_features,
+)
 from amean.networks.text_embeddings import embed_class_names
+from amean.training.run_config import RunConfig
 
 _last_features: dict[str, np.ndarray] = {}
 
 
-def load_inputs(images: ImageSet, backbone: Backbone, hardware: Hardware) -> np.ndarray:
+def load_inputs(
+    images: ImageSet, backbone: Backbone, hardware: Hardware, *, with_inner_blocks: bool = False
+) -> np.ndarray:
     """Return the pixels or, for a frozen backbone, the features. The last features are memoised."""
     if backbone.mode != "frozen":
         return images.pixels
-    weights = compute_weights_fingerprint(backbone)
-    key = compute_digest(images.digests.tobytes(), backbone.label, weights, str(hardware))
-    if key not in _last_features:
-        _last_features.clear()
-        _last_features[key] = load_network_inputs(images, backbone, hardware)
-    return _last_features[key]
+    features = images.pixels
+    if features.ndim > 2:
+        weights = compute_weights_fingerprint(backbone)
+        key = compute_digest(images.digests.tobytes(), backbone.label, weights, str(hardware))
+        if key not in _last_features:
+            _last_features.clear()
+            _last_features[key] = load_frozen_features(images, backbone, hardware)
+        features = _last_features[key]
+    block_count = 1 if with_inner_blocks else 1 + len(_get_inner_blocks(images, backbone))
+    return features[:, : features.shape[1] // block_count]
+
+
+def _get_inner_blocks(images: ImageSet, backbone: Backbone) -> tuple[int, ...]:
+    spec = images.embedding_spec
+    return spec.inner_blocks if spec else get_inner_blocks(backbone)
 
 
 @dataclass(frozen=True)
@@ -76,20 +93,53 @@ class TrainingData:
             parts.append(dict(self.class_descriptions))
         return compute_digest(*parts)
 
-    def build_task(self, backbone: Backbone, hardware: Hardware) -> Task:
-        frozen, domain_labels = backbone.mode == "frozen", self.target_domain_labels
+    def remove_target_labels(self) -> "TrainingData":
+        """The same data, without the labels that the user gave to target images."""
+        if (mask := self.target_sample_mask) is None:
+            return self
+        indices, labels = self.source_indices[~mask], self.source_labels[~mask]
+        return replace(self, source_indices=indices, source_labels=labels, target_sample_mask=None)
+
+    def get_target_labels(self) -> dict[int, int]:
+        """The labels that the user gave to target images, by image index."""
+        if (mask := self.target_sample_mask) is None:
+            return {}
+        return dict(
+            zip(self.source_indices[mask].tolist(), self.source_labels[mask].tolist(), strict=True)
+        )
+
+    def describe_features(self, backbone: Backbone, hardware: Hardware) -> FeatureSpec | None:
+        if backbone.mode != "frozen":
+            return None
+        table = self.images.embedding_spec if backbone == EMBEDDINGS else None
+        return FeatureSpec(
+            feature_dim=load_inputs(self.images, backbone, hardware, with_inner_blocks=True).shape[
+                1
+            ],
+            inner_blocks=list(_get_inner_blocks(self.images, backbone)),
+            encoder=table.encoder if table else backbone.label,
+            weights_fingerprint=table.weights_fingerprint
+            if table
+            else compute_weights_fingerprint(backbone),
+        )
+
+    def build_task(self, config: RunConfig, hardware: Hardware) -> Task:
+        backbone, domain_labels = config.backbone, self.target_domain_labels
+        inputs = load_inputs(
+            self.images, backbone, hardware, with_inner_blocks=config.uses_estimator
+        )
         task = Task.from_arrays(
             self.images.pixels,
-            load_inputs(self.images, backbone, hardware) if frozen else None,
+            inputs if backbone.mode == "frozen" else None,
             self.source_indices,
             self.source_labels,
             self.target_indices,
             hardware.device,
         )
-        mask = self.target_sample_mask
         return replace(
             task,
+            class_count=len(self.class_names),
             class_embeddings=embed_class_names(backbone, self.class_names, self.class_descriptions),
-            target_sample_mask=None if mask is None else torch.from_numpy(mask),
+            inner_block_count=len(_get_inner_blocks(self.images, backbone)) * config.uses_estimator,
             target_domain_labels=None if domain_labels is None else torch.from_numpy(domain_labels),
         )

@@ -13,6 +13,7 @@ from amean.networks.classifier import Classifier
 from amean.training.callbacks import Callback
 from amean.training.checkpoint import restore_checkpoint, save_checkpoint
 from amean.training.divergence import report_constant_predictions
+from amean.training.estimation import run_estimator
 from amean.training.run_config import RunConfig
 from amean.training.trainer import Trainer
 
@@ -52,6 +53,9 @@ def iterate_training(
     checkpoint: Path | None = None,
 ) -> Iterator[TrainingResult | None]:
     """Train like `train`. Yield None before each wait for queued steps, and finally the result."""
+    if config.uses_estimator:
+        yield TrainingResult(*run_estimator(task, config, hardware, callbacks), {})
+        return
     trainer = Trainer(task, config, hardware)
     method, step_count = trainer.method, config.train.steps
     if checkpoint:

@@ -1,7 +1,7 @@
 """The configuration of a run: everything that determines it, except its data."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from amean.config.defaults import get_default_training
@@ -20,6 +20,11 @@ class RunConfig:
     settings: Any
     """An instance of the method's `Settings`."""
     seed: int
+
+    @property
+    def uses_estimator(self) -> bool:
+        """Whether the method is `BlendedTargetClassifier`, with no network to train."""
+        return self.method == "amean_plus" and self.backbone.mode == "frozen"
 
     def describe(self) -> dict[str, Any]:
         """Return the configuration as a flat mapping of plain values."""
@@ -55,6 +60,12 @@ def build_run_config(
         settings=apply_overrides(defaults, sections[method], method),
         seed=seed,
     )
+
+
+def build_baseline_config(config: RunConfig) -> RunConfig:
+    """Source-only, with the backbone, seed and schedule of `config`."""
+    baseline = build_run_config("source_only", config.backbone, seed=config.seed)
+    return replace(baseline, train=config.train)
 
 
 def reject_explicit_partition(overrides: Mapping[str, object]) -> None:

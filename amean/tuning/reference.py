@@ -63,7 +63,7 @@ def run_reference_job(
         result = run_training(
             job.config, data, hardware, directory, [ProgressCallback(report_progress)]
         )
-        inputs = load_inputs(data.images, job.config.backbone, hardware)
+        inputs = load_inputs(data.images, job.config.backbone, hardware, with_inner_blocks=True)
         with hardware.autocast():
             logits = result.network.logits(
                 IndexedDataset(inputs, data.target_indices, hardware.device)

@@ -49,7 +49,9 @@ class ScoreCallback(Evaluator):
     ) -> None:
         """`on_scores` receives the completed fraction of the steps, and the scores."""
         self._dataset, self._run, self._config, self._device = dataset, run, config, hardware.device
-        self._inputs = load_inputs(dataset.images, config.backbone, hardware)
+        self._inputs = load_inputs(
+            dataset.images, config.backbone, hardware, with_inner_blocks=config.uses_estimator
+        )
         self._reference_labels, self._with_oracle = reference_labels, with_oracle
         self._on_scores = on_scores
         self._target_indices = dataset.get_indices(run.targets)[:_MAX_SCORED_IMAGES]

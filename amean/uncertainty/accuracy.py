@@ -1,15 +1,13 @@
 """Estimate accuracy without labels, as the mean calibrated confidence."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 MAX_RELIABLE_WIDTH = 25.0
 """In points. A wider interval says little, and the user is asked to label a sample."""
-_UPPER_LOGIT_ERROR = 1.3
-_LOWER_LOGIT_ERROR = 0.5
-_LOWER_ERROR_SLOPE = 1.2
 _NORMAL_QUANTILE = 1.645
 
 
@@ -30,22 +28,29 @@ class AccuracyEstimate:
         return f"{self.estimated_accuracy:.0f}% ({math.floor(low)} to {math.ceil(high)}%)"
 
 
-def estimate_accuracy(confidence: np.ndarray, *, calibrated: bool = True) -> AccuracyEstimate:
-    """The mean confidence m, and the interval sigmoid(logit(m) -+ sqrt(e^2 + s^2)).
+def is_recognized(recognition: np.ndarray) -> bool:
+    """Whether most of the images are in sub-targets that have the source's classes."""
+    return not len(recognition) or bool(recognition.mean() >= 0.5)
 
-    e is the calibration's error between tasks: 1.3 upward, and 0.5 + 1.2 (1 - m) downward, since
-    overconfidence grows with the shift. s = 1.645 / sqrt(N m (1 - m) + 1) is the sampling error.
+
+def estimate_accuracy(
+    confidence: np.ndarray, errors: Mapping[str, float] | None, *, recognized: bool = True
+) -> AccuracyEstimate:
+    """The mean confidence m, and the interval sigmoid(logit(m) -+ e), widened by sampling error.
+
+    Args:
+        errors: `lower` and `upper`, the calibration's error e between tasks. None gives 0 to 100.
+        recognized: if False, the interval reaches 0.
     """
-    if not len(confidence):
+    if not (count := len(confidence)):
         return AccuracyEstimate(0.0, 0.0, 100.0)
     mean = float(np.clip(confidence.mean(), 1e-4, 1 - 1e-4))
-    if not calibrated:
-        return AccuracyEstimate(round(100 * mean, 2), 0.0, 100.0)
-    lower_error = _LOWER_LOGIT_ERROR + _LOWER_ERROR_SLOPE * (1 - mean)
-    sampling_error = _NORMAL_QUANTILE / math.sqrt(len(confidence) * mean * (1 - mean) + 1)
-    offsets = (
-        -math.hypot(lower_error, sampling_error),
-        math.hypot(_UPPER_LOGIT_ERROR, sampling_error),
-    )
-    low, high = (mean / (mean + (1 - mean) * math.exp(-offset)) for offset in offsets)
+
+    def compute_bound(sign: int, error: float) -> float:
+        bound = mean / (mean + (1 - mean) * math.exp(-sign * error))
+        margin = _NORMAL_QUANTILE * math.sqrt(bound * (1 - bound) / count) + 0.5 / count
+        return min(max(bound + sign * margin, 0.0), 1.0)
+
+    low = compute_bound(-1, errors["lower"]) if errors and recognized else 0.0
+    high = compute_bound(1, errors["upper"]) if errors else 1.0
     return AccuracyEstimate(*(round(100 * value, 2) for value in (mean, low, high)))

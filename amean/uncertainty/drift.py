@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from amean.uncertainty.estimator import Outputs
+from amean.uncertainty.outputs import Outputs
 
 MIN_BATCH_SIZE = 10
 _MIN_SHIFT = 0.02

@@ -1,0 +1,32 @@
+"""The probability that a source label is wrong, from leave-one-out predictions."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_NOISE_RATE = 0.05
+"""The prior probability of a wrong label."""
+
+
+def estimate_label_errors(points: Tensor, labels: Tensor, shrinkage: float) -> Tensor:
+    """(N,) posterior probabilities, if a wrong label is any other class with equal probability.
+
+    A ridge regression on one-hot labels has the leave-one-out prediction (f_i - h_i y_i) / (1 - h_i)
+    for the leverage h_i. The softmax temperature maximizes the likelihood of the labels.
+    """
+    points, one_hot = F.normalize(points), F.one_hot(labels).float()
+    sample_count, dimension = points.shape
+    ridge = max(shrinkage * sample_count / dimension, 1.0)
+    solved = torch.linalg.solve(points.T @ points + ridge * torch.eye(dimension), points.T).T
+    leverage = (solved * points).sum(1, keepdim=True)
+    scores = (solved @ (points.T @ one_hot) - leverage * one_hot) / (1 - leverage)
+    agreement = torch.stack(
+        [
+            (scale * scores).softmax(1).gather(1, labels[:, None])[:, 0]
+            for scale in 2 ** torch.arange(0, 7, 0.5)
+        ]
+    )
+    if_wrong = _NOISE_RATE * (1 - agreement) / max(1, one_hot.shape[1] - 1)
+    likelihood = if_wrong + (1 - _NOISE_RATE) * agreement
+    errors = (if_wrong / likelihood.clamp_min(1e-20))[likelihood.log().sum(1).argmax()]
+    return errors * (labels.bincount()[labels] > 1)  # a class of one sample cannot be predicted
