@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from amean.commands.fitting import Fitter, build_training_data
+from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
 from sklearn.metrics import roc_auc_score
 
 import amean
 from amean.commands import auto_config
-from amean.commands.fitting import Fitter, build_training_data
 from amean.commands.inputs import Inputs, decode_inputs, list_inputs
 from amean.commands.results import Adaptation
 from amean.commands.temporary_files import open_temporary_directory
@@ -32,7 +33,6 @@ from amean.inference.model import Model
 from amean.inference.predictions import Prediction, build_predictions
 from amean.networks.build import get_stored_size
 from amean.networks.feature_cache import load_network_inputs
-from amean.pseudo_labels.open_set import UNKNOWN_THRESHOLD
 from amean.training.run_config import build_run_config
 from amean.uncertainty.accuracy import estimate_accuracy
 from amean.uncertainty.outputs import Outputs

@@ -72,11 +72,14 @@ def run_job(job: Job, device: str, advance: Callable[[int], None]) -> None:
         choose_hardware(device),
         Backbone.parse(job.backbone),
     )
-    inputs = load_inputs(dataset.images, backbone, hardware)
+    config = build_run_config(job.method, backbone)
+    inputs = load_inputs(
+        dataset.images, backbone, hardware, with_inner_blocks=config.uses_estimator
+    )
     source = dataset.get_indices([job.source])[:: 2 if job.blends == ("no shift",) else 1]
     target = select_blend(dataset, job.source, job.blends[0], test=False)
     task = TrainingData.from_dataset(dataset, source, target).build_task(config, hardware)
-    network = train(task, build_run_config(job.method, backbone), hardware).network
+    network = train(task, config, hardware).network
     table = []
     for blend in job.blends:
         indices = select_blend(dataset, job.source, blend, test=True)

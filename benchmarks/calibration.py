@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
-
 from amean.uncertainty.calibration import FROZEN_CALIBRATION
 from amean.uncertainty.estimator import EVIDENCE_NAMES
+from sklearn.linear_model import LogisticRegression
+
 from benchmarks.adapt_accuracy import FILE, compute_calibration_error, get_outcome_path
 from benchmarks.adapt_tasks import SUBSETS
 

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 import amean
 from amean.errors import AmeanError, DataError
-from amean.inference.model import save_weights
+from amean.inference.weight_files import save_weights
 from tests.helpers import BACKGROUNDS, REPOSITORY, TINY, are_states_equal, draw_bars, save_image
 
 
@@ -103,7 +103,12 @@ def test_onnx_with_all_outputs_and_external_weights(adapted, monkeypatch):
     session, prediction = onnxruntime.InferenceSession(file), expected[1]
     images = amean.read_image(root / "target" / prediction.path)[None]
     names = ["labels", "confidence", "source_only_labels", "unknown_scores"]
-    values = [prediction.label, prediction.confidence, *prediction[-2:]]
+    values = [
+        prediction.label,
+        prediction.confidence,
+        prediction.source_only_label,
+        prediction.unknown_score,
+    ]
     assert [x[0] for x in session.run(names, {"images": images})] == pytest.approx(values, abs=1e-3)
 
 

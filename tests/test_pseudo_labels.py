@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from amean.pseudo_labels.knn_graph import KnnGraph
+from amean.pseudo_labels.lda import fit_lda
+from amean.pseudo_labels.text_prior import fit_text_prior
+from amean.pseudo_labels.transduction import LabeledFeatures, Transduction, balance_logits
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors
@@ -12,12 +16,8 @@ from amean.pseudo_labels.collapse import (
     has_collapsed,
     select_reference_indices,
 )
-from amean.pseudo_labels.knn_graph import KnnGraph
-from amean.pseudo_labels.lda import fit_lda
 from amean.pseudo_labels.overlap import compute_class_overlap, compute_partial_label_targets
 from amean.pseudo_labels.selection import Selector, sample_per_group, select_most_confident
-from amean.pseudo_labels.text_prior import fit_text_prior
-from amean.pseudo_labels.transduction import LabeledFeatures, Transduction, balance_logits
 
 GROUPS = st.lists(st.integers(0, 4), min_size=1, max_size=40).map(torch.tensor)
 

@@ -111,7 +111,7 @@ def test_adapt_resumes_its_checkpoint_in_the_same_mlflow_run(domains, monkeypatc
     monkeypatch.setenv("AMEAN_CACHE", "cache")
     monkeypatch.setattr("amean.training.loop.CHECKPOINT_SECONDS", 0)
     uninterrupted = adapt("uninterrupted", track=False)
-    monkeypatch.setattr("amean.commands.fitting.ProgressCallback", lambda advance: Counting())
+    monkeypatch.setattr("amean.runs.model_fitting.ProgressCallback", lambda advance: Counting())
     counts, interrupt = [], 8
     with pytest.raises(KeyboardInterrupt):
         adapt("out")

@@ -5,16 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import binomtest
-from sklearn.metrics import cohen_kappa_score
-from torch.nn import functional as F
-
-from amean.evaluation.sample import score_sample
 from amean.pseudo_labels.transduction import LabeledFeatures, label_target
-from amean.uncertainty.accuracy import estimate_accuracy
-from amean.uncertainty.drift import DriftDetector
 from amean.uncertainty.estimator import Activations, assign_confidence
 from amean.uncertainty.fitting import EstimatorData, fit_estimator
 from amean.uncertainty.negative_transfer import compute_kappa
@@ -23,6 +14,15 @@ from amean.uncertainty.recalibration import (
     estimate_source_offset,
     fit_logit_offset,
 )
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest
+from sklearn.metrics import cohen_kappa_score
+from torch.nn import functional as F
+
+from amean.evaluation.sample import score_sample
+from amean.uncertainty.accuracy import estimate_accuracy
+from amean.uncertainty.drift import DriftDetector
 from amean.uncertainty.review import rank_for_review
 from amean.uncertainty.unknown_groups import cluster_unknown_images
 

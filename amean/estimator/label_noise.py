@@ -11,7 +11,7 @@ _NOISE_RATE = 0.05
 def estimate_label_errors(points: Tensor, labels: Tensor, shrinkage: float) -> Tensor:
     """(N,) posterior probabilities, if a wrong label is any other class with equal probability.
 
-    A ridge regression on one-hot labels has the leave-one-out prediction (f_i - h_i y_i) / (1 - h_i)
+    Ridge regression on one-hot labels has the leave-one-out prediction (f_i - h_i y_i) / (1 - h_i)
     for the leverage h_i. The softmax temperature maximizes the likelihood of the labels.
     """
     points, one_hot = F.normalize(points), F.one_hot(labels).float()

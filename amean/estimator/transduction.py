@@ -90,7 +90,7 @@ class Transduction:
         return ((-self.settings.fit_sharpness * errors).softmax(0) * self.members).sum(0)
 
     def fit_joint_lda(self, points: Tensor, labels: Tensor, is_selected: Tensor) -> ShrinkageLda:
-        """The LDA of the source, the labelled target, and the selected ones of the other `points`."""
+        """The LDA of the source, and of the target's labelled and selected `points`."""
         s = self.settings
         weights = is_selected / len(labels) + self._is_labeled * s.label_weight / self._class_count
         return fit_lda(

@@ -136,7 +136,8 @@ class _Predictor:
             embeddings = np.atleast_2d(np.array(list(rows), dtype=np.float32))
             if embeddings.shape[1:] != (spec.feature_dim,) or not np.isfinite(embeddings).all():
                 raise DataError(
-                    f"expected finite embeddings of shape (N, {spec.feature_dim}), got {embeddings.shape}"
+                    f"expected finite embeddings of shape (N, {spec.feature_dim}), "
+                    f"got {embeddings.shape}"
                 )
             yield from np.split(embeddings, range(_CHUNK_SIZE, len(embeddings), _CHUNK_SIZE))
             return

@@ -88,7 +88,7 @@ class ModelFitter:
         return concatenate_outputs([*map(classify_chunk, _iterate_chunks(indices, "Predicting"))])
 
     def _fit_networks(self, directory: Path, logger: "RunLogger | None") -> FittedModel:
-        """Train the method and Source-only. If adaptation has collapsed, the model is Source-only."""
+        """Train the method and Source-only, which replaces a method that has collapsed."""
         config, source_data = self.config, self.data.remove_target_labels()
         baseline_config = build_baseline_config(config)
         result = self._train_network(config, self.data, directory / "network", logger)
