@@ -1,4 +1,4 @@
-"""The tasks of `benchmarks.adapt_accuracy`: a data set, a source and a variant of the target."""
+"""The tasks of the benchmarks of `amean adapt`: a data set, a source and a variant."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -8,32 +8,35 @@ from typing import NamedTuple
 import numpy as np
 
 from amean.commands.auto_config import DEFAULT_PRETRAINED
-from amean.config.settings import Backbone
+from amean.commands.temporary_files import open_temporary_directory
+from amean.data.image_set import decode_image_set
 from amean.data.images import ImageSource, decode_image
 from amean.data.listing import list_images
+from amean.hardware import choose_hardware
 from amean.networks.build import get_stored_size
-from benchmarks.fashion_mnist import CLASS_NAMES, read_clothes
+from amean.networks.feature_cache import load_frozen_features
+from amean.networks.text_embeddings import embed_class_names
 from benchmarks.tasks import read_digits
 
 DOMAINS = {
+    "office31": ("amazon", "dslr", "webcam"),
     "aerial": ("aid", "nwpu", "rsscn7", "ucmerced"),
     "plants": ("plantdoc", "plantvillage"),
-    "office31": ("amazon", "dslr", "webcam"),
+    "blood": ("pbc", "bccd", "cellavision", "jtsc"),
+    "traffic_signs": ("gtsrb", "soda10m", "tt100k"),
+    "produce": ("grocery", "studio", "web"),
+    "breast_ultrasound": ("busi", "uclm"),
     "digits": ("mnist", "mnist_m", "svhn", "usps"),
-    "few_digits": ("mnist", "mnist_m", "svhn", "usps"),
-    "clothes": ("grainy", "outlined", "plain", "striped"),
 }
-SMALL_IMAGE_SETS = ("few_digits", "clothes")
-"""Far from photographs, and run on `siglip2_base` all the same."""
+PHOTOGRAPH_SETS = tuple(name for name in DOMAINS if name != "digits")
 BLENDS = ("classes missing", "10 to 1", "own classes")
-SUBSETS = tuple(f"subset {seed}" for seed in range(6, 9))
-"""Seeds 0 to 5 were used in development."""
-_IMAGE_COUNTS = {"digits": 7000, "few_digits": 200, "clothes": 250}
+_DIGIT_COUNT = 7000
 """Per domain."""
 
 
 class Samples(NamedTuple):
     images: list[ImageSource]
+    """Images or, from `load_features`, their features."""
     labels: np.ndarray
     domains: np.ndarray
 
@@ -46,94 +49,79 @@ class Samples(NamedTuple):
 
 
 @cache
-def _read_domains(
-    data_dir: Path, data: str, image_size: int
-) -> dict[str, tuple[list[ImageSource], list[str]]]:
-    # Decoded once, to the pixels that `adapt` would decode from the files.
-    if count := _IMAGE_COUNTS.get(data):
-        domains = read_clothes() if data == "clothes" else read_digits(data_dir)
-        names = CLASS_NAMES if data == "clothes" else range(10)
-        return {
-            name: (
-                [decode_image(image, image_size) for image in domain.train.image_sources[:count]],
-                [str(names[int(label)]) for label in domain.train.labels[:count]],
-            )
-            for name, domain in domains.items()
-        }
-    suffix = "images" if data == "office31" else ""
-    listings = {d: list_images(data_dir / data / d / suffix, labelled=True) for d in DOMAINS[data]}
-    return {
-        name: ([decode_image(image, image_size) for image in listing.image_sources], listing.labels)
-        for name, listing in listings.items()
-    }
+def load_images(data_dir: Path, data: str) -> Samples:
+    """All domains of a data set."""
+    images: list[ImageSource] = []
+    labels, domains = [], []
+    digits = read_digits(data_dir) if data == "digits" else {}
+    for name in DOMAINS[data]:
+        if digits:
+            split = digits[name].train
+            images += [decode_image(image, 32) for image in split.image_sources[:_DIGIT_COUNT]]
+            labels += [str(int(label)) for label in split.labels[:_DIGIT_COUNT]]
+        else:
+            directory = data_dir / data / name / ("images" if data == "office31" else "")
+            listing = list_images(directory, labelled=True)
+            images += listing.image_sources
+            labels += listing.labels
+        domains += [name] * (len(labels) - len(domains))
+    return Samples(images, np.array(labels), np.array(domains))
 
 
-def choose_backbone(variant: str) -> Backbone:
-    return Backbone("siglip2_base_224", "frozen") if variant == "224 pixels" else DEFAULT_PRETRAINED
+def compute_features(images: Sequence[ImageSource]) -> np.ndarray:
+    """The default backbone's features, through the cache."""
+    with open_temporary_directory() as directory:
+        size = get_stored_size(DEFAULT_PRETRAINED)
+        decoded = decode_image_set(images, size, directory / "pixels.npy")[0]
+        return load_frozen_features(decoded, DEFAULT_PRETRAINED, choose_hardware("cpu", "fp32"))
 
 
-def load_samples(
-    data_dir: Path, data: str, domains: Sequence[str], backbone: Backbone = DEFAULT_PRETRAINED
-) -> Samples:
-    image_size = 32 if data == "digits" else get_stored_size(backbone)
-    parts = [_read_domains(data_dir, data, image_size)[domain] for domain in domains]
-    return Samples(
-        [image for images, _ in parts for image in images],
-        np.concatenate([labels for _, labels in parts]),
-        np.repeat(domains, [len(labels) for _, labels in parts]),
-    )
+@cache
+def load_features(data_dir: Path, data: str) -> Samples:
+    samples = load_images(data_dir, data)
+    return samples._replace(images=list(compute_features(samples.images)))
 
 
-def build_task(
-    data_dir: Path, data: str, source_name: str, variant: str
+def embed_classes(labels: np.ndarray) -> np.ndarray:
+    return np.asarray(embed_class_names(DEFAULT_PRETRAINED, np.unique(labels).tolist()))
+
+
+def split_task(
+    samples: Samples, source_name: str, variant: str = "whole"
 ) -> tuple[Samples, Samples]:
     """The source and the target. Except in `unknown classes`, the target is closed-set."""
-    source, target = (
-        load_samples(data_dir, data, names, choose_backbone(variant))
-        for names in ([source_name], [name for name in DOMAINS[data] if name != source_name])
-    )
+    source = samples.select(samples.domains == source_name)
     classes = np.unique(source.labels)
-    target = target.select(np.isin(target.labels, classes))
-    rng = np.random.default_rng(int(variant.split()[1]) if variant in SUBSETS else 3)
-    if variant in SUBSETS:
-        # Five tomato classes, the first of which makes up 60% of the target.
-        kept = rng.permutation([name for name in classes if name.startswith("tomato")])[:5]
-        is_drawn = (target.labels == kept[0]) | (rng.random(len(target.labels)) < 1 / 6)
-        source = source.select(np.isin(source.labels, kept))
-        return source, target.select(np.isin(target.labels, kept) & is_drawn)
+    target = samples.select((samples.domains != source_name) & np.isin(samples.labels, classes))
+    rng = np.random.default_rng(3)
     order = rng.permutation(len(classes))
     source_rank, rank = (order[np.searchsorted(classes, s.labels)] for s in (source, target))
-    if variant == "numeric names":
-        return source._replace(labels=source_rank.astype(str)), target._replace(
-            labels=rank.astype(str)
-        )
     if variant == "unknown classes":
         return source.select(source_rank >= round(len(classes) / 4)), target
-    if variant == "known classes":  # the control of `unknown classes`
-        removed_count = round(len(classes) / 4)
-        return source.select(source_rank >= removed_count), target.select(rank >= removed_count)
     masks = {
-        **dict.fromkeys(("whole", "224 pixels"), rank >= 0),
         "classes missing": rank >= len(classes) / 3,
         "10 to 1": rng.random(len(rank)) < 0.1 ** (rank / (len(classes) - 1)),
         "own classes": rank % 2 == np.unique(target.domains, return_inverse=True)[1] % 2,
     }
-    return source, target.select(masks[variant])
+    return source, target.select(masks.get(variant, rank >= 0))
 
 
-def iterate_tasks(data_sets: Sequence[str]) -> Iterator[tuple[str, str, str]]:
-    """Yield (data set, source, variant), the headline tasks first."""
-    variants = {
-        "whole": tuple(DOMAINS),
-        "unknown classes": ("aerial", "office31"),
-        **dict.fromkeys(SUBSETS, ("plants",)),
-        "numeric names": ("aerial", "plants", "office31"),
-        "known classes": ("aerial", "office31"),
-        **dict.fromkeys(BLENDS, ("aerial", "office31", *SMALL_IMAGE_SETS, "digits")),
-        "224 pixels": ("aerial", "plants"),
+def iterate_tasks(data_sets: Sequence[str] = PHOTOGRAPH_SETS) -> Iterator[tuple[str, str]]:
+    """Yield (data set, source). Only `pbc` of `blood` is balanced enough to be a source."""
+    for data in data_sets:
+        for source in DOMAINS[data][: 1 if data == "blood" else None]:
+            yield data, source
+
+
+def score_labels(
+    labels: np.ndarray, source_only_labels: np.ndarray, target: Samples
+) -> dict[str, float]:
+    """Accuracies in percent, and the lowest gain over Source-only of any true domain."""
+    is_correct, is_baseline_correct = labels == target.labels, source_only_labels == target.labels
+    gains = is_correct * 1.0 - is_baseline_correct
+    return {
+        "accuracy": 100 * is_correct.mean(),
+        "source_only": 100 * is_baseline_correct.mean(),
+        "min_domain_gain": 100
+        * min(gains[target.domains == name].mean() for name in set(target.domains)),
     }
-    for variant, names in variants.items():
-        for data in (name for name in names if name in data_sets):
-            is_slow = data == "digits" and variant != "whole"
-            for source in DOMAINS[data][: 1 if is_slow else None]:
-                yield data, source, variant

@@ -54,6 +54,9 @@ class LegacyModel(Model):
             return super().compute_outputs(activations)
         if self.baseline is None:
             activations = activations._replace(source_only_logits=activations.logits)
+        elif self.encoder is None:  # the network's features came first
+            features = activations.features
+            activations = activations._replace(features=features.roll(features.shape[1] // 2, 1))
         return self.estimator.compute_outputs(activations)
 
 

@@ -36,7 +36,7 @@ _MAX_TRAINED_FEATURE_DIM = 1024
 
 class Activations(NamedTuple):
     features: Tensor
-    """(N, D): a frozen backbone's features, or else those of the network and the baseline."""
+    """(N, D): a frozen backbone's features, or else those of the baseline and the network."""
     logits: Tensor
     """(N, C) of the network. (N, 0) if there is none."""
     source_only_logits: Tensor
@@ -110,7 +110,7 @@ class Model(nn.Module):
         features = (
             inputs
             if is_frozen
-            else torch.cat([_pool_features(o.features) for o in outputs if o], 1)
+            else torch.cat([_pool_features(o.features) for o in reversed(outputs) if o], 1)
         )
         return Activations(features, *(o.logits if o else features[:, :0] for o in outputs))
 

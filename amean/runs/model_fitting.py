@@ -162,6 +162,9 @@ class ModelFitter:
         )
 
         estimator = build_estimator(self.config, len(spec.inner_blocks) if spec else 0)
+        if model.baseline and not spec:
+            # Recognition reads the baseline's block: adaptation makes any target familiar.
+            estimator.set_params(block_weights=(1.0, 1.0))
         sub_targets = None
         if model.network is None:
             features, target_features = (
