@@ -1,88 +1,75 @@
-"""The cost of SigLIP 2 in `amean adapt`, beside the plain `transformers` loop in fp32.
+"""The CPU time of SigLIP 2 features, beside the plain `transformers` loop at the same resolution.
 
     python -m benchmarks.backbone_speed DATA_DIR
 
-It writes `reports/backbone_speed.csv`, in CPU seconds. The two sides alternate on the same
-`aerial` files, from file to features. `adapt` then runs from `aid` to the other domains, on cached
-features, which times everything else: start-up, the trial, training, and writing the output. It
-runs once more with 26 target labels.
+It writes `reports/backbone_speed.csv`. The two sides alternate on the same `aerial` files, from
+file to features, in fp32 on one thread. amean's side includes the inner blocks' features.
 """
 
-import os
-import subprocess
 import sys
 import time
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
 
-from amean.commands.auto_config import DEFAULT_PRETRAINED
+from amean.config.settings import Backbone
 from amean.data.images import decode_image
 from amean.hardware import choose_hardware, reuse_memory
-from amean.networks.build import get_stored_size
+from amean.networks import siglip
 from amean.networks.feature_cache import apply_in_batches, build_frozen_encoder
-from amean.networks.siglip import REPOSITORY
 
-_BATCH_SIZE, _BATCH_COUNT = 8, 5
+_BATCH_SIZE, _BATCH_COUNT = 8, 7
 
 
 @torch.inference_mode()
-def measure_extraction(files: list[Path]) -> dict[str, float]:
-    """The median CPU seconds per image of each side."""
+def measure_extraction(name: str, files: list[Path]) -> dict[str, float]:
+    """The median CPU seconds per image of each side, after one batch of warm-up."""
     transformers = import_module("transformers")  # its types take mypy minutes to check
-    processor = transformers.AutoImageProcessor.from_pretrained(REPOSITORY)
-    reference = transformers.SiglipVisionModel.from_pretrained(REPOSITORY).eval()
-    hardware = choose_hardware("cpu")
-    encoder = hardware.move_module(build_frozen_encoder(DEFAULT_PRETRAINED))
+    image_size, hardware = siglip.IMAGE_SIZES[name], choose_hardware("cpu", "fp32")
+    size = {"height": image_size, "width": image_size}
+    options = {"revision": siglip.REVISION}
+    processor = transformers.AutoImageProcessor.from_pretrained(siglip.REPOSITORY, **options)
+    reference = transformers.SiglipVisionModel.from_pretrained(siglip.REPOSITORY, **options).eval()
+    encoder = build_frozen_encoder(Backbone(name, "frozen"), inner_blocks=siglip.INNER_BLOCKS)
+    encoder = hardware.move_module(encoder)
 
     def run_plain(batch: list[Path]) -> None:
-        reference(**processor([Image.open(f).convert("RGB") for f in batch], return_tensors="pt"))
+        images = [Image.open(file).convert("RGB") for file in batch]
+        inputs = processor(images, size=size, return_tensors="pt")
+        reference(**inputs, interpolate_pos_encoding=image_size != reference.config.image_size)
 
     def run_amean(batch: list[Path]) -> None:
-        pixels = np.stack([decode_image(f, get_stored_size(DEFAULT_PRETRAINED)) for f in batch])
+        pixels = np.stack([decode_image(file, image_size) for file in batch])
         apply_in_batches(encoder, torch.from_numpy(pixels), hardware)
 
-    seconds: dict[str, list[float]] = {"plain_per_image": [], "amean_per_image": []}
-    for offset in range(_BATCH_COUNT):
-        for name, function in zip(seconds, (run_plain, run_amean), strict=True):
+    seconds: dict[str, list[float]] = {"plain_seconds": [], "amean_seconds": []}
+    for offset in range(1 + _BATCH_COUNT):
+        for side, function in zip(seconds, (run_plain, run_amean), strict=True):
             start = time.process_time()
             function(files[offset :: len(files) // _BATCH_SIZE][:_BATCH_SIZE])
-            seconds[name].append((time.process_time() - start) / _BATCH_SIZE)
-    return {name: float(np.median(values)) for name, values in seconds.items()}
-
-
-def measure_cached_run(root: Path, files: list[Path], *, with_labels: bool) -> float:
-    """CPU seconds of `adapt`. It needs the features that `benchmarks.adapt_accuracy` has cached."""
-    files = [file for file in files if not file.is_relative_to(root / "aid")]
-    before = os.times()
-    with TemporaryDirectory() as directory:
-        target, labels = Path(directory, "target.txt"), Path(directory, "labels.csv")
-        target.write_text("".join(f"{file}\n" for file in files))
-        labels.write_text("path,label\n" + "".join(f"{f},{f.parent.name}\n" for f in files[::50]))
-        arguments = [root / "aid", target, "--out", Path(directory, "out"), "--no-track"]
-        arguments += ["--train-labels", labels] if with_labels else []
-        subprocess.run([sys.executable, "-m", "amean", "adapt", *map(str, arguments)], check=True)
-    after = os.times()
-    return (
-        after.children_user + after.children_system - before.children_user - before.children_system
-    )
+            seconds[side].append((time.process_time() - start) / _BATCH_SIZE)
+    return {side: float(np.median(values[1:])) for side, values in seconds.items()}
 
 
 def main() -> None:
-    root = Path(sys.argv[1], "aerial").resolve()
-    files = sorted(root.rglob("*.jpg"))
+    files = sorted(Path(sys.argv[1], "aerial").rglob("*.jpg"))
+    torch.set_num_threads(1)
     reuse_memory()
-    row: dict[str, object] = {"hardware": str(choose_hardware("cpu")), "images": len(files)}
-    row |= measure_extraction(files)
-    row["cached_run"] = measure_cached_run(root, files, with_labels=False)
-    row["cached_run_with_labels"] = measure_cached_run(root, files, with_labels=True)
-    pd.DataFrame([row]).to_csv("reports/backbone_speed.csv", index=False, float_format="%.4f")
-    print(row)
+    table = pd.DataFrame(
+        {
+            "instruction_set": torch.backends.cpu.get_cpu_capability(),
+            "image_size": image_size,
+            "image_count": _BATCH_SIZE * _BATCH_COUNT,
+            **measure_extraction(name, files),
+        }
+        for name, image_size in siglip.IMAGE_SIZES.items()
+    )
+    table.to_csv("reports/backbone_speed.csv", index=False, float_format="%.4f")
+    print(table.to_string(index=False))
 
 
 if __name__ == "__main__":

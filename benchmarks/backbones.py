@@ -1,11 +1,12 @@
 """The backbone that `adapt` chooses, beside the alternative. Writes `reports/backbones.csv`.
 
-    python -m benchmarks.backbones
+    python -m benchmarks.backbones DATA_DIR [--all]
 
-It takes `data_dir` from `params.yaml`, runs on the CPU with seed 0, and skips the tasks that the
-file already has.
+It runs three reduced tasks, and with `--all` 18 full ones too, on the CPU with seed 0. Tasks that
+the file already has are skipped.
 """
 
+import argparse
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,21 +15,20 @@ import pandas as pd
 from filelock import FileLock
 
 import amean
-from amean.config.loading import load_params
 from amean.executors.local import list_worker_devices, run_jobs
 from amean.exits import report_errors
 from amean.files import get_cache_directory, read_json
-from benchmarks.tasks import TASKS
+from benchmarks.tasks import REDUCED_TASKS, TASKS
 
 FILE = Path("reports/backbones.csv")
 ALTERNATIVES = {"quicknet": "siglip2_base", "siglip2_base-frozen": "quicknet"}
 
 
-def run_job(task: str, device: str, advance: Callable[[int], None]) -> None:
-    rows = []
+def run_job(job: tuple[Path, str], device: str, advance: Callable[[int], None]) -> None:
+    (data_dir, task), rows = job, []
     with TemporaryDirectory() as temporary_directory:
         source, target = Path(temporary_directory, "source"), Path(temporary_directory, "target")
-        labeled_sets = TASKS[task](Path(load_params().data_dir))
+        labeled_sets = {**TASKS, **REDUCED_TASKS}[task](data_dir)
         for directory, images in zip((source, target), labeled_sets, strict=True):
             for index, (image, label) in enumerate(images):
                 (directory / label).mkdir(parents=True, exist_ok=True)
@@ -51,10 +51,15 @@ def run_job(task: str, device: str, advance: Callable[[int], None]) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_dir", type=Path)
+    parser.add_argument("--all", action="store_true")
+    arguments = parser.parse_args()
     done = set(pd.read_csv(FILE).task) if FILE.exists() else set()
-    tasks = [task for task in TASKS if task not in done]
-    devices = list_worker_devices("cpu", load_params().workers)
-    for _, error in list(run_jobs(run_job, tasks, devices, lambda _: None)) if tasks else []:
+    tasks = [*REDUCED_TASKS, *(TASKS if arguments.all else ())]
+    jobs = [(arguments.data_dir, task) for task in tasks if task not in done]
+    devices = list_worker_devices("cpu", "auto")
+    for _, error in list(run_jobs(run_job, jobs, devices, lambda _: None)) if jobs else []:
         if error:
             raise error
     table = pd.read_csv(FILE).sort_values(["task", "backbone"])

@@ -75,6 +75,12 @@ def _subsample_task(
     return LabeledTask(subset, [item for item in target if item[1] in kept])
 
 
+def _reduce_task(build_task: Callable[[Path], LabeledTask], data_dir: Path) -> LabeledTask:
+    """240 source and 150 target images. Both lists are shuffled within each domain."""
+    source, target = build_task(data_dir)
+    return LabeledTask(source[:240], target[:: len(target) // 150])
+
+
 def _upsample_task(build_task: Callable[[Path], LabeledTask], data_dir: Path) -> LabeledTask:
     return LabeledTask(
         *([(i.resize((96, 96)), name) for i, name in samples] for samples in build_task(data_dir))
@@ -188,4 +194,8 @@ TASKS: dict[str, Callable[[Path], LabeledTask]] = {
     "digits at 96, from USPS": partial(build_digits_task, source="usps", image_size=96),
     "letters at 96": partial(_upsample_task, build_letters_task),
     "letters, ten of each": partial(_subsample_task, build_letters_task, 26, 10),
+}
+REDUCED_TASKS = {
+    f"{name}, reduced": partial(_reduce_task, TASKS[name])
+    for name in ("digits at 96, from MNIST-M", "clothes, from plain", "digits, from MNIST")
 }

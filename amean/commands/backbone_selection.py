@@ -25,7 +25,7 @@ from amean.estimator.classifier import BlendedTargetClassifier
 from amean.files import compute_digest
 from amean.hardware import Hardware
 from amean.networks.build import get_stored_size
-from amean.networks.feature_cache import load_network_inputs
+from amean.networks.feature_cache import compute_weights_fingerprint, load_network_inputs
 from amean.networks.vector_cache import VectorCache
 from amean.progress import progress_bar
 from amean.training.callbacks import ProgressCallback
@@ -41,7 +41,7 @@ _MAX_PROBE_TRAIN_SIZE = 360
 _MAX_STEPS = 600
 _SCREENING_STEPS = 120
 _MIN_SCREENING_RATIO = 0.6
-"""Of the probe's accuracy, which `quicknet` must reach in screening to get its full trial."""
+"""Of the probe's accuracy above chance, which `quicknet` needs in screening for a full trial."""
 _SUFFICIENT_ACCURACY = 0.97
 """The accuracy at which small images stay with `quicknet`, and nothing is downloaded."""
 _MIN_ODDS_RATIO = 1.5
@@ -66,7 +66,9 @@ class Split(NamedTuple):
     validation_split: Sample
 
 
-def select_backbone(inputs: Inputs, default: Backbone, hardware: Hardware) -> BackboneSelection:
+def select_backbone(
+    inputs: Inputs, default: Backbone, hardware: Hardware, *, read_cache: bool = True
+) -> BackboneSelection:
     """Compare the backbones on held-out source images. The target is not used."""
     split = split_source(inputs)
     if split is None:
@@ -76,13 +78,17 @@ def select_backbone(inputs: Inputs, default: Backbone, hardware: Hardware) -> Ba
         [(images.fingerprint(sample.indices), sample.labels.tolist()) for sample in split]
     )
 
-    def run_cached(function: Callable[..., int], argument: object) -> int:
+    def run_cached(function: Callable[..., int], argument: object, *key_parts: str) -> int:
         cache = VectorCache("backbone-trials")
-        key = compute_digest(__version__, split_digest, str(hardware), repr(argument)).encode()
-        if not (cached := cache.read_vectors([key])):
+        parts = (__version__, split_digest, str(hardware), repr(argument), *key_parts)
+        key = compute_digest(*parts).encode()
+        if not (cached := cache.read_vectors([key] if read_cache else [])):
             cached = {key: np.array([function(images, split, argument, hardware)])}
             cache.write_vectors(cached)
         return int(cached[key][0])
+
+    def run_probe(backbone: Backbone) -> int:
+        return run_cached(evaluate_probe, backbone, compute_weights_fingerprint(backbone))
 
     run_quicknet = partial(run_cached, evaluate_quicknet)
     is_small = default == QUICKNET
@@ -91,16 +97,15 @@ def select_backbone(inputs: Inputs, default: Backbone, hardware: Hardware) -> Ba
         if quicknet_correct >= _SUFFICIENT_ACCURACY * total:
             return BackboneSelection(default, [])
         try:
-            probe_correct = run_cached(evaluate_probe, SMALL_IMAGE_PROBE)
+            probe_correct = run_probe(SMALL_IMAGE_PROBE)
         except DataError as error:
             note = f"A pretrained backbone may suit these images far better, but {error}"
             return BackboneSelection(default, [note])
     else:
-        probe_correct = run_cached(evaluate_probe, default)
-        if (
-            total - probe_correct < _MIN_MARGIN
-            or run_quicknet(_SCREENING_STEPS) < _MIN_SCREENING_RATIO * probe_correct
-        ):
+        probe_correct = run_probe(default)
+        chance_correct = np.bincount(split.validation_split.labels).max()
+        threshold = chance_correct + _MIN_SCREENING_RATIO * (probe_correct - chance_correct)
+        if total - probe_correct < _MIN_MARGIN or run_quicknet(_SCREENING_STEPS) < threshold:
             return BackboneSelection(default, [])
         quicknet_correct = run_quicknet(_MAX_STEPS)
     pretrained = prefers_pretrained(quicknet_correct, probe_correct, total, is_small=is_small)
