@@ -14,6 +14,7 @@ import pytest
 import sqlalchemy
 from alembic.script import ScriptDirectory
 
+import amean
 from amean.errors import AmeanError
 from amean.runs import mlflow_store as store_module
 from amean.runs.tracking import Tracker, get_linked_run_id
@@ -110,6 +111,30 @@ def test_the_environment_names_the_experiment(mlflow_store, monkeypatch):
     with (tracker := Tracker("adapt")).open_linked_run(Path(), "run", {}, {}) as logger:
         assert get_linked_run_id(Path(), "adapt") == logger.run_id
     assert tracker.client.get_experiment(tracker.experiment_id).name == "/Users/name/amean"
+
+
+def test_a_rejected_upload_leaves_the_output_of_an_untracked_run(
+    mlflow_store, domains, monkeypatch, capsys
+):
+    log_artifact = store_module.MlflowClient.log_artifact
+
+    def reject_weights(client, run_id, path, artifact_directory):
+        if path.endswith(".safetensors"):
+            raise OSError("413 Request Entity Too Large")
+        log_artifact(client, run_id, path, artifact_directory)
+
+    monkeypatch.setattr(store_module.MlflowClient, "log_artifact", reject_weights)
+    options = {"method": "source_only", "backbone": "lenet", "steps": 2, "device": "cpu"}
+    for name in ("tracked", "untracked"):
+        amean.adapt(domains / "black", domains / "red", name, track=name == "tracked", **options)
+    assert "413 Request Entity Too Large" in capsys.readouterr().err
+    for name in ("model.safetensors", "predictions.csv"):
+        assert Path("tracked", name).read_bytes() == Path("untracked", name).read_bytes()
+    tracker = Tracker("adapt")
+    (run,) = tracker.client.search_runs([tracker.experiment_id])
+    assert (run.info.status, "413" in run.data.tags["error"]) == ("FAILED", True)
+    artifacts = {item.path for item in tracker.client.list_artifacts(run.info.run_id)}
+    assert {"predictions.csv", "report.html"} <= artifacts
 
 
 def test_a_missing_client_library_is_named_once(mlflow_store, monkeypatch, capsys):
