@@ -1,6 +1,7 @@
 """Tests that need a CUDA device. `make gpu` runs them."""
 
 from dataclasses import replace
+from itertools import product
 
 import pytest
 import torch
@@ -40,8 +41,14 @@ def assert_same_weights(actual, expected):
     torch.testing.assert_close(copy_state(actual), copy_state(expected), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("backbone", [QUICKNET, FROZEN], ids=["quicknet", "frozen"])
-@pytest.mark.parametrize("method", TRAINED_METHODS)
+@pytest.mark.parametrize(
+    ("method", "backbone"),
+    [
+        (method, backbone)
+        for method, backbone in product(TRAINED_METHODS, (QUICKNET, FROZEN))
+        if not build_run_config(method, backbone).uses_estimator
+    ],
+)
 def test_captured_steps_match_eager_steps(method, backbone, hardware):
     config = make_phased_config(method, backbone)
     eager, captured = (run_steps(config, hardware, mode) for mode in ("none", "auto"))

@@ -43,7 +43,7 @@ def build_arguments(method, backbone):
 def test_training_keeps_its_tensors_on_one_device(method, backbone):
     with simulate_cuda():
         network = train(*build_arguments(method, backbone)).network
-        assert {parameter.device for parameter in network.parameters()} == {DEVICE}
+        assert {tensor.device for tensor in network.state_dict().values()} == {DEVICE}
 
 
 @pytest.mark.parametrize("free_bytes", [(2**34, 0), (0, 2**34)])
