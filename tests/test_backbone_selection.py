@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import amean
-from amean.commands.auto_config import QUICKNET, choose_size
+from amean.commands.auto_config import DEFAULT_PRETRAINED, QUICKNET, choose_size
 from amean.commands.backbone_selection import (
     evaluate_probe,
     evaluate_quicknet,
     prefers_pretrained,
+    select_backbone,
     split_source,
 )
 from amean.config.settings import Backbone
@@ -131,6 +132,24 @@ def test_large_images_that_the_features_master_spare_quicknet_its_trial(stub_bac
     write_task(draw_tint, 96)
     monkeypatch.setattr("amean.commands.backbone_selection.evaluate_quicknet", None)
     assert get_selection()[:2] == (stub_backbone.label, 96)
+
+
+@pytest.mark.parametrize(("screening_correct", "expected_steps"), [(15, [120]), (17, [120, 600])])
+def test_screening_counts_accuracy_above_chance(screening_correct, expected_steps, monkeypatch):
+    steps = []
+
+    def record_steps(images, split, max_steps, hardware):
+        steps.append(max_steps)
+        return screening_correct
+
+    monkeypatch.setattr("amean.commands.backbone_selection.evaluate_quicknet", record_steps)
+    monkeypatch.setattr("amean.commands.backbone_selection.evaluate_probe", lambda *arguments: 20)
+    inputs = SimpleNamespace(
+        images=ImageSet(np.arange(90), np.arange(90).astype("S32")),
+        source=SimpleNamespace(indices=np.arange(90), labels="abc" * 30),
+    )
+    selection = select_backbone(inputs, DEFAULT_PRETRAINED, choose_hardware("cpu"))
+    assert (selection.backbone, steps) == (DEFAULT_PRETRAINED, expected_steps)
 
 
 @pytest.mark.parametrize(
