@@ -144,7 +144,7 @@ def _list_with_optional_labels(images: Images | LabeledImages) -> Listing:
         if isinstance(images, tuple) and len(images) == 2:  # (images, labels)
             raise
         listing = list_images(images, labelled=False)
-        if isinstance(images, str | os.PathLike) or is_frame(images):
+        if len(listing.names) > 1 and (isinstance(images, str | os.PathLike) or is_frame(images)):
             console.print(f"Writing no label column: {error}")
         return listing
 

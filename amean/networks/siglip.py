@@ -169,6 +169,8 @@ def tokenize_texts(backbone: Backbone, texts: Sequence[str]) -> list[list[int]]:
 
     if not backbone.weights:
         file = fetch_model_file(REPOSITORY, "tokenizer.json", revision=REVISION).path
+    elif not Path(backbone.weights).is_file():
+        raise DataError(f"cannot load {backbone.name}'s weights: {backbone.weights} is not a file")
     elif not (file := Path(backbone.weights).with_name("tokenizer.json")).is_file():
         raise DataError(f"{file} does not exist: copy it from {REPOSITORY}, beside the weights")
     try:
