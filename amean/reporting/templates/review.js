@@ -43,8 +43,8 @@ function addClass(name) {
   if (!name || classButtons.has(name)) return;
   const key = review.classes.length <= CLASS_KEYS.length ? CLASS_KEYS[classButtons.size] : undefined;
   const keyElements = key ? [createElement("kbd", {}, key.toUpperCase()), " "] : [];
-  const title = createElement("span", {}, ...keyElements, name);
-  const button = createElement("button", { type: "button", value: name }, title, ...createExamples(name));
+  const title = createElement("span", {}, name);
+  const button = createElement("button", { type: "button" }, title, ...keyElements, ...createExamples(name));
   button.dataset.key = key ?? "";
   for (const type of ["mouseenter", "focus"]) button.addEventListener(type, () => showExamples(name));
   classButtons.set(name, addClickListener(button, () => assignLabel(name)));
@@ -242,7 +242,7 @@ function handleKey(event) {
   if (!event.repeat || key.startsWith("arrow")) actions.get(key)();
 }
 
-const exampleSize = review.classes.length <= 9 ? 76 : review.classes.length <= 20 ? 56 : 40;
+const exampleSize = review.classes.length <= 9 ? 64 : review.classes.length <= 20 ? 48 : 36;
 getElement("classes").style.setProperty("--example-size", `${exampleSize}px`);
 review.classes.forEach(addClass);
 for (const queue of review.queues) {
