@@ -15,6 +15,7 @@ __all__ = [
     "load_model",
     "predict",
     "read_image",
+    "update",
 ]
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from amean.commands.export import export
     from amean.commands.load_model import load_model
     from amean.commands.predict import predict
+    from amean.commands.update import update
     from amean.data.images import read_image
     from amean.errors import AmeanError
     from amean.estimator.classifier import BlendedTargetClassifier

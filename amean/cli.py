@@ -1,6 +1,5 @@
 """The `amean` command. Each subcommand imports its own code, so that `--help` is quick."""
 
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -9,13 +8,19 @@ from typer import Argument, Option
 
 import amean
 from amean.commands import embed_cli, label_cli, project_cli
-from amean.commands.label_cli import NewClasses
 from amean.commands.options import StrictCommand, parse_settings
+from amean.commands.shared_cli import (
+    Device,
+    NewClasses,
+    Overwrite,
+    PrecisionOption,
+    SkipUnreadable,
+    TrainLabels,
+    prepare_process,
+)
 from amean.config.schema import parse_scalar
-from amean.config.settings import Precision
 from amean.errors import ConfigError
 from amean.exits import report_errors
-from amean.startup import freeze_imports
 
 app = typer.Typer(
     help="Adapt an image classifier to an unlabelled blend of domains.",
@@ -26,22 +31,13 @@ app = typer.Typer(
 )
 register_command = app.command(cls=StrictCommand)
 
-Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
-PrecisionOption = Annotated[Precision, Option(help="auto is bf16 where the hardware has it.")]
-SkipUnreadable = Annotated[
-    bool, Option("--skip-unreadable", help="Leave out and list unreadable images.")
-]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 ModelReference = Annotated[
     str, Argument(help="A model directory, an MLflow run ID, or a models:/ or runs:/ URI.")
 ]
 Labels = Annotated[
     list[Path] | None, Option(help="Labelled target images to score. May be repeated.")
 ]
-TrainLabels = Annotated[
-    list[Path] | None,
-    Option(help="Labelled target images to train on, such as review.csv. May be repeated."),
-]
+DRIFT_EXIT_STATUS = 3
 CHOSEN = "chosen from the data"
 
 
@@ -93,7 +89,7 @@ def adapt(
     """Train a classifier for TARGET, and label its images."""
     project_cli.delegate_to_project()
     overrides = parse_settings(settings or [])
-    _prepare_process("adapt")
+    prepare_process("adapt")
     result = amean.adapt(
         source,
         target,
@@ -119,17 +115,7 @@ def adapt(
         overwrite=overwrite,
         track=track,
     )
-    print(result.summary.as_text())
-    print(f"Labelled {len(result.predictions):,} images: see {out / 'report.html'}")
-    print(f"\n{result.verdict}")
-
-
-def _prepare_process(command: str) -> None:
-    with freeze_imports():
-        import_module(f"amean.commands.{command}")
-        from amean.hardware import reuse_memory
-
-    reuse_memory()
+    print(result.as_text())
 
 
 @register_command
@@ -138,6 +124,10 @@ def predict(
     images: Annotated[Path, Argument(help="A tree of images, a list of paths, or one image.")],
     out: Annotated[Path, Option(help="The CSV file to write.")],
     report: Annotated[Path | None, Option(help="An HTML report to write.")] = None,
+    metrics: Annotated[Path | None, Option(help="A JSON file of the batch's figures.")] = None,
+    fail_on_drift: Annotated[
+        bool, Option("--fail-on-drift", help=f"Exit with status {DRIFT_EXIT_STATUS} after drift.")
+    ] = False,
     labels: Labels = None,
     new_classes: NewClasses = None,
     device: Device = "auto",
@@ -149,12 +139,17 @@ def predict(
     project_cli.delegate_to_project()
     from amean.commands import output
 
-    output.require_writable_output(out, overwrite, directory=False)
-    if report and report.resolve() == out.resolve():
-        raise ConfigError(f"--report and --out are both {out}")
-    _prepare_process("predict")
+    files = {"--out": out, "--report": report, "--metrics": metrics}
+    options_by_file: dict[Path, str] = {}
+    for option, file in files.items():
+        if file:
+            output.require_writable_output(file, overwrite, directory=False)
+            if (other := options_by_file.setdefault(file.resolve(), option)) != option:
+                raise ConfigError(f"{option} and {other} are both {file}")
+    prepare_process("predict")
     skipped: dict[str, str] | None = {} if skip_unreadable else None
     from amean.commands.result_files import write_predictions
+    from amean.files import write_json
 
     stream = amean.predict(
         model,
@@ -175,7 +170,11 @@ def predict(
     elif overwrite:
         skipped_file.unlink(missing_ok=True)
     print(stream.summary.as_text())
-    print(f"Wrote {out}" + (f" and {report}" if report else ""))
+    if metrics:
+        write_json(metrics, stream.summary.to_json())
+    print("Wrote " + " and ".join(str(file) for file in files.values() if file))
+    if fail_on_drift and (drift := stream.summary.drift) and drift.detected:
+        raise typer.Exit(DRIFT_EXIT_STATUS)
 
 
 @register_command
@@ -195,6 +194,7 @@ def export(
 
 
 for command in (
+    label_cli.update,
     label_cli.evaluate,
     embed_cli.embed,
     project_cli.tune,

@@ -9,23 +9,22 @@ from amean.commands import auto_config, output
 from amean.commands.backbone_selection import select_backbone
 from amean.commands.checkpoint_directory import open_checkpoint_directory
 from amean.commands.class_descriptions import ClassDescriptions, load_class_descriptions
-from amean.commands.fit_inputs import build_training_data, classify_inputs
+from amean.commands.fit_inputs import build_training_data, classify_inputs, configure_run
 from amean.commands.inputs import Inputs, TargetLabels, decode_inputs, list_inputs
 from amean.commands.request import Request, resolve_request
 from amean.commands.results import Adaptation, list_image_sources, write_results
 from amean.commands.temporary_files import open_temporary_directory
 from amean.config.schema import validate_value
-from amean.config.settings import EMBEDDINGS, Backbone, Precision, Recipe
+from amean.config.settings import EMBEDDINGS, Backbone, Precision
 from amean.data.listing import Images, LabeledImages
-from amean.hardware import Hardware, choose_hardware
+from amean.hardware import choose_hardware
 from amean.inference.summary import Summary
 from amean.inference.weight_files import BACKBONE_FILE, WEIGHTS_FILE
 from amean.networks.build import get_stored_size
-from amean.progress import console
 from amean.runs.model_fitting import ModelFitter
 from amean.runs.run_names import format_run_name
 from amean.runs.training import TrackingSpec, track_run
-from amean.training.run_config import RunConfig, build_baseline_config
+from amean.training.run_config import RunConfig
 
 if TYPE_CHECKING:
     from amean.runs.run_logger import RunLogger
@@ -122,22 +121,13 @@ def adapt(
             selected, trial_notes = select_backbone(inputs, selected, hardware)
             inputs = inputs if selected == request.backbone else decode_for(selected)
             inputs.notes.extend(trial_notes)
-        source_size = len(inputs.source.indices)
-        schedule = auto_config.choose_schedule(Recipe(selected.family), source_size, hardware)
-        config = request.build_config(selected, schedule)
-        adapts = config.method not in ("source_only", "zero_shot")
-        if adapts and (reason := auto_config.check_target_size(inputs)):
-            inputs.notes.append(reason)
-            config = config if config.uses_estimator else build_baseline_config(config)
-        console.print(*inputs.notes, _describe_run(config, inputs, hardware), sep="\n")
+        config = configure_run(request, selected, inputs, hardware)
         data = build_training_data(inputs, descriptions)
         fitter = ModelFitter(config, data, hardware)
         options = {
-            "class_descriptions": descriptions or None,
+            "class_descriptions": descriptions,
             "reject_unknown": reject_unknown,
             "method": request.method,
-            "backbone": selected.name,
-            "frozen": None if selected.mode == "scratch" else selected.mode == "frozen",
             "weights": selected.weights and os.path.abspath(selected.weights),
             "seed": seed,
             "settings": {**request.study_settings, **request.overrides},
@@ -159,23 +149,6 @@ def adapt(
                     logger, directory, result.summary, has_own_weights=bool(selected.weights)
                 )
     return result
-
-
-def _describe_run(config: RunConfig, inputs: Inputs, hardware: Hardware) -> str:
-    spec, train = inputs.embedding_spec, config.train
-    backbone = (
-        spec.describe()
-        if spec
-        else f"backbone {config.backbone.label} at {inputs.images.size} pixels"
-    )
-    schedule = (
-        "" if config.uses_estimator else f"{train.steps:,} steps, batch size {train.batch_size}, "
-    )
-    return (
-        f"{len(inputs.source.indices):,} source images of {len(inputs.classes):,} classes, "
-        f"{len(inputs.target.indices):,} target images\n"
-        f"Method {config.method}, {backbone}, {schedule}on {hardware}"
-    )
 
 
 def _build_tracking_spec(

@@ -6,12 +6,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 import amean
+from amean.commands import project_cli
+from amean.commands.shared_cli import (
+    Device,
+    NewClasses,
+    Overwrite,
+    PrecisionOption,
+    SkipUnreadable,
+    TrainLabels,
+    prepare_process,
+)
 
 ResultDirectory = Annotated[Path, Argument(metavar="DIR", help="The output of adapt or update.")]
-NewClasses = Annotated[
-    list[str] | None,
-    Option("--new-class", metavar="NAME", help="A class that only labels have. May be repeated."),
-]
 
 
 def evaluate(
@@ -31,3 +37,34 @@ def evaluate(
     )
     print(result.summary.as_text())
     print(f"Rewrote {directory / 'report.html'}\n\n{result.verdict}")
+
+
+def update(
+    directory: ResultDirectory,
+    out: Annotated[Path, Option(help="The directory for the results. It may be DIR.")],
+    images: Annotated[
+        Path | None,
+        Argument(metavar="[NEW_IMAGES]", help="Images to add, or the target's new location."),
+    ] = None,
+    train_labels: TrainLabels = None,
+    new_classes: NewClasses = None,
+    device: Device = "auto",
+    precision: PrecisionOption = "auto",
+    skip_unreadable: SkipUnreadable = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit the model in DIR again, with further labels or images."""
+    project_cli.delegate_to_project()
+    prepare_process("update")
+    result = amean.update(
+        directory,
+        images,
+        out=out,
+        train_labels=train_labels,
+        new_classes=new_classes or (),
+        device=device,
+        precision=precision,
+        skip_unreadable=skip_unreadable,
+        overwrite=overwrite,
+    )
+    print(result.as_text())

@@ -132,7 +132,6 @@ def analyze_fit(
         batch=batch,
         summary=replace(summary, train_label_count=train_label_count),
         group_ids=target_group_ids,
-        duplicate_radius=radius,
         sample=sample,
         scoring_labels=scoring_labels,
         review_rows=pool[ranking].tolist(),

@@ -38,12 +38,11 @@ class ResultState:
     target_indices: np.ndarray
     """The image index of each row of `batch`."""
     options: dict[str, Any]
-    """The keyword arguments of `adapt` that determine the model."""
+    """The settings of `adapt` that `model.json` lacks, or has only as they were resolved."""
     batch: Batch
     summary: Summary
     group_ids: np.ndarray
     """The near-duplicate group of each row."""
-    duplicate_radius: float
     sample: ScoringSample
     scoring_labels: dict[int, str]
     """By row."""

@@ -16,7 +16,7 @@ from amean.data.image_set import compute_pixel_digest
 from amean.data.images import ImageSource, UnreadableImageError, decode_image
 from amean.data.listing import get_source_key
 from amean.evaluation.sample import SampleScore
-from amean.files import write_json
+from amean.files import compute_digest, get_cache_directory, read_json, write_json
 from amean.inference.predictions import Prediction, build_data_frame, build_predictions
 from amean.inference.summary import Summary
 from amean.progress import console
@@ -45,6 +45,13 @@ class Adaptation:
     verdict: Verdict
     """What the result means, and the next step, as on the page."""
 
+    def as_text(self) -> str:
+        page = self.directory / "report.html"
+        return (
+            f"{self.summary.as_text()}\nLabelled {len(self.predictions):,} images: see {page}\n\n"
+            f"{self.verdict}"
+        )
+
     def to_pandas(self) -> "pd.DataFrame":
         """The columns of `predictions.csv`."""
         return build_data_frame(self.predictions)
@@ -69,7 +76,7 @@ def write_results(
 
     Args:
         image_sources: by image index. None for an image that is no longer available.
-        options: the keyword arguments of `adapt` that `update` repeats.
+        options: the settings of `adapt` that `update` repeats.
         previous: the state that `update` started from.
     """
     files = [str(item.absolute()) if isinstance(item, Path) else "" for item in image_sources]
@@ -87,7 +94,14 @@ def write_results(
                 return decode_image(image_source, size, *decoder)
         return None
 
-    thumbnails = Thumbnails(state.digests, load_pixels, state.thumbnails)
+    cache_file = (
+        get_cache_directory() / f"thumbnails-{compute_digest(state.digests.tobytes())}.json"
+    )
+    stored_uris = state.thumbnails
+    if not previous:
+        with suppress(OSError, ValueError, TypeError):
+            stored_uris = dict(read_json(cache_file))
+    thumbnails = Thumbnails(state.digests, load_pixels, stored_uris)
     predictions = build_predictions(fit.metadata, inputs.target.names, fit.outputs)
     result_files.write_predictions(staging_directory / "predictions.csv", predictions)
     result_files.write_issues(staging_directory / "issues.csv", state)
@@ -102,6 +116,9 @@ def write_results(
         console.print(f"Left out {len(inputs.skipped):,} unreadable image(s): see skipped.csv")
     labels_file = directory.absolute() / "random_sample.csv"
     verdict = write_report(directory, staging_directory, state, thumbnails, labels_file)
+    if not previous and thumbnails.used_uris.keys() - stored_uris.keys():
+        with suppress(OSError):
+            write_json(cache_file, thumbnails.used_uris)
     return Adaptation(
         directory,
         predictions,

@@ -43,7 +43,7 @@ class LegacyModel(Model):
         self.estimator = _AnchorEstimator(weights) if weights else None
         self.load_state_dict(state)
 
-    def save(self, directory: Path) -> None:
+    def save(self, directory: Path, backbone_checksum: str | None = None) -> None:
         """In the format that it was read from."""
         save_weights(self, directory / WEIGHTS_FILE)
         checksum = compute_file_digest(directory / WEIGHTS_FILE)

@@ -76,10 +76,11 @@ class Model(nn.Module):
         """Whether the model has no backbone, and so cannot classify images."""
         return self.backbone.name == EMBEDDINGS.name
 
-    def save(self, directory: Path) -> None:
+    def save(self, directory: Path, backbone_checksum: str | None = None) -> None:
+        """`backbone_checksum` is that of a backbone file that is kept, and so is not written."""
         save_weights(self, directory / WEIGHTS_FILE)
-        checksum, backbone_checksum = compute_file_digest(directory / WEIGHTS_FILE), None
-        if self.load_encoder and (features := self.metadata.features):
+        checksum = compute_file_digest(directory / WEIGHTS_FILE)
+        if not backbone_checksum and self.load_encoder and (features := self.metadata.features):
             key = compute_digest(features.encoder, features.weights_fingerprint)
             backbone_checksum = write_backbone_file(
                 directory / BACKBONE_FILE, key, self.load_encoder

@@ -45,7 +45,15 @@ class FittedModel(NamedTuple):
 
 
 class ModelFitter:
-    def __init__(self, config: RunConfig, data: TrainingData, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        config: RunConfig,
+        data: TrainingData,
+        hardware: Hardware,
+        previous_model: Model | None = None,
+    ) -> None:
+        """`previous_model` supplies a frozen backbone, whose original weights may be gone."""
+        self._previous_model = previous_model
         self.config, self.data, self.hardware = config, data, hardware
         backbone = config.backbone
         self._class_embeddings = embed_class_names(
@@ -53,7 +61,11 @@ class ModelFitter:
         )
         self.inputs = load_inputs(data.images, backbone, hardware, with_inner_blocks=True)
         """By image index: a frozen backbone's features, or else the pixels."""
-        self._feature_spec = data.describe_features(backbone, hardware)
+        self._feature_spec = (
+            previous_model.metadata.features
+            if previous_model
+            else data.describe_features(backbone, hardware)
+        )
 
     def fit_model(
         self,
@@ -133,7 +145,9 @@ class ModelFitter:
         baseline: Classifier | None = None,
     ) -> Model:
         spec, load_encoder = self._feature_spec, None
-        if spec and config.backbone != EMBEDDINGS:
+        if self._previous_model:
+            load_encoder = self._previous_model.load_encoder
+        elif spec and config.backbone != EMBEDDINGS:
             load_encoder = partial(
                 build_frozen_encoder, config.backbone, inner_blocks=spec.inner_blocks
             )

@@ -24,7 +24,7 @@ class Drift:
         return (
             "This batch has drifted from the images that the model was adapted to "
             f"(shift {self.shift:.3f}, threshold {self.threshold:.3f}), so its confidence is "
-            "unreliable. Run amean adapt again with this batch in the target"
+            "unreliable. Add it to the target with `amean update`"
         )
 
 
