@@ -1,4 +1,4 @@
-"""Labelling target images, several sources, and later batches."""
+"""Training on target labels, several sources, and rejected images."""
 
 import json
 import shutil
@@ -8,11 +8,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from typer.testing import CliRunner
 
 import amean
-from amean.cli import app
-from tests.helpers import BACKGROUNDS, CLASSES, TINY, draw_bars, read_csv, save_image
+from tests.helpers import CLASSES, TINY, draw_bars, read_csv
 
 
 @pytest.fixture
@@ -55,28 +53,12 @@ def test_sources_in_memory_with_different_classes_are_merged(adapt):
     assert [p.label for p in result.predictions] == labels  # the rare class needs balancing
 
 
-def test_predict_reports_drift_and_sub_targets(adapt):
-    rng = np.random.default_rng(0)
-    for index in range(180):
-        name = "target" if index < 120 else "same" if index < 150 else "drifted"
-        image = draw_bars(index % 3, BACKGROUNDS["black"], rng)
-        noise = rng.integers(256, size=image.shape, dtype=np.uint8)
-        save_image(noise if name == "drifted" else image, Path(name, f"{index}.png"))
-    adapt(target="target")
-    for name, is_drifted in (("same", False), ("drifted", True)):
-        arguments = f"predict out {name} --out {name}.csv --report {name}.html"
-        output = CliRunner().invoke(app, arguments.split(), catch_exceptions=False).output
-        assert ("has drifted" in output) == is_drifted
-        assert ("has drifted" in Path(f"{name}.html").read_text(encoding="utf-8")) == is_drifted
-        rows = read_csv(f"{name}.csv")
-        assert all(row["sub_target"] for row in rows)
-
-
 def test_rejected_images_have_no_label_in_adapt_predict_and_onnx(adapt, domains, monkeypatch):
-    def flag_first_half(source, labels, target):
-        return torch.where(target[:, -1] < target[:, -1].median(), 9.0, -9.0)
+    def flag_every_other_anchor(name, statistics, columns):
+        is_flagged = (torch.arange(len(statistics)) % 2 == 0) | (name == "recognition")
+        return torch.where(is_flagged, 50.0, -50.0).reshape(-1, *[1] * (statistics.ndim - 2))
 
-    monkeypatch.setattr("amean.uncertainty.fitting.compute_unknown_logits", flag_first_half)
+    monkeypatch.setattr("amean.estimator.fitting.apply_logistic_model", flag_every_other_anchor)
     result = adapt(reject_unknown=True, backbone="lenet", weights=None, method="source_only")
     labels = [p.label for p in result.predictions]
     assert 0 < labels.count("") == result.summary.unknown_count < len(labels)

@@ -166,10 +166,12 @@ def test_labels_accumulate_and_are_corrected_as_the_target_grows(out):
 
 def test_page_labels_survive_a_moved_target_without_the_source(domains, tiny_weights):
     rng = np.random.default_rng(0)
+
+    def draw_blocks():
+        return rng.integers(256, size=(2, 2, 3), dtype=np.uint8).repeat(16, 0).repeat(16, 1)
+
     for index in range(24):
-        save_image(
-            rng.integers(256, size=(32, 32, 3), dtype=np.uint8), Path(f"target/=a {index}.png")
-        )
+        save_image(draw_blocks(), Path(f"target/=a {index}.png"))
     shutil.copytree(domains / "black", "source")
     weights = shutil.copy(tiny_weights, "weights.safetensors")
     review = amean.adapt(
@@ -187,7 +189,7 @@ def test_page_labels_survive_a_moved_target_without_the_source(domains, tiny_wei
         Path(weights).unlink()
         Path("target").rename("moved")
         assert "have moved" in amean.update("out", out="out", train_labels="review.csv").notes[1]
-        save_image(rng.integers(256, size=(32, 32, 3), dtype=np.uint8), Path("moved/new.png"))
+        save_image(draw_blocks(), Path("moved/new.png"))
         labels = {p.path: p.label for p in amean.update("out", "moved", out="out").predictions}
         assert (len(labels), labels[review[0].path]) == (25, "both")
         assert labels[review[1].path] == '=new "class"'

@@ -55,7 +55,7 @@ def analyze_fit(
     else:
         final_dim = fit.features.shape[1] // (1 + fit.inner_block_count)
         points = duplicates.build_points(fit.features[:, :final_dim])
-        radius_ratio = duplicates.FEATURE_RADIUS_RATIO
+        radius_ratio = duplicates.choose_radius_ratio(final_dim)
     source_order = np.argsort(digests[source.indices], kind="stable")
     radius = radius_ratio * duplicates.measure_typical_distance(
         points,

@@ -89,9 +89,7 @@ def score_target(
             f"and count as possible errors: {format_truncated_list(gaps)}"
         )
 
-    is_changed = batch.labels != batch.source_only_labels
-    categories = np.c_[batch.labels, is_changed, batch.sub_targets.clip(0)][order]
-    predictors = batch.confidence[order], categories, positions
+    predictors = batch.confidence[order], list_categories(batch)[order], positions
     accuracy, (low, high) = estimate_target_accuracy(*predictors, is_correct)
     is_baseline_correct = classes[batch.source_only_labels[scored_rows]] == true_labels
     gap_fraction = len(gaps) / prefix_size
@@ -103,6 +101,12 @@ def score_target(
         is_random=True,
     )
     return Scoring(score, certificate, notes)
+
+
+def list_categories(batch: Batch) -> np.ndarray:
+    """(N, 3) what predicts an error besides the confidence."""
+    is_changed = batch.labels != batch.source_only_labels
+    return np.column_stack([batch.labels, is_changed, batch.sub_targets.clip(0)])
 
 
 def _certify_threshold(

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from amean.config.settings import Backbone
+from amean.config.settings import EMBEDDINGS, Backbone
 from amean.data.image_set import ImageSet
 from amean.data.task import release_mapped_pages
 from amean.errors import DataError
@@ -52,7 +52,7 @@ def compute_weights_fingerprint(backbone: Backbone) -> str:
     if backbone.weights:
         file = Path(backbone.weights)
         return compute_weights_file_digest(file) if file.is_file() else backbone.weights
-    if backbone.mode == "scratch":
+    if backbone.mode == "scratch" or backbone == EMBEDDINGS:
         return "none"
     if backbone.name in siglip.IMAGE_SIZES:
         return siglip.REVISION

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.special import chdtri
 
-FEATURE_RADIUS_RATIO, PIXEL_RADIUS_RATIO = 0.25, 0.125
+PIXEL_RADIUS_RATIO, _MAX_FEATURE_RADIUS_RATIO = 0.125, 0.25
 """Fractions of `measure_typical_distance`."""
+_CHANCE_PAIR_PROBABILITY = 1e-7
 _MIN_RADIUS = 1e-6
 _MAX_SCALE_SAMPLE_SIZE = 2000
 _MAX_EXACT_ROW_COUNT, _LEAF_SIZE, _TREE_COUNT = 4096, 512, 4
@@ -45,6 +47,12 @@ def build_pixel_points(pixels: np.ndarray) -> np.ndarray:
         cells -= cells.mean((1, 2, 3), keepdims=True)
         features[start : start + _PIXEL_CHUNK_SIZE] = cells.reshape(len(cells), -1)
     return build_points(features)
+
+
+def choose_radius_ratio(feature_dim: int) -> float:
+    """A quarter, or less in so few dimensions that Gaussian samples come that close by chance."""
+    quantile = float(chdtri(feature_dim, 1 - _CHANCE_PAIR_PROBABILITY))
+    return min(_MAX_FEATURE_RADIUS_RATIO, quantile / feature_dim)
 
 
 def measure_typical_distance(
