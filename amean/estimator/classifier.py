@@ -17,7 +17,7 @@ from torch import Tensor
 from amean.estimator.fitting import Fit, Settings, fit_predictor
 from amean.estimator.predictor import Scores
 from amean.estimator.selection import select_per_class
-from amean.estimator.transduction import Samples
+from amean.estimator.transduction import MEMBERS, Samples
 
 _CHUNK_SIZE = 512
 _FRACTION, _WEIGHT = [Interval(Real, 0, 1, closed="both")], [Interval(Real, 0, None, closed="left")]
@@ -35,8 +35,8 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
             of several layers, and these are their weights. The first is the encoder's output.
         style_block: the index of the block in which sub-targets are found.
         n_sub_targets: the number of sub-targets. "auto" averages over 2 to 8.
-        n_members: the number of ensemble members, whose initial assumptions range from no style
-            shift to equal class proportions.
+        members: the ensemble, from "pooled", "aligned" and "centered". They differ in what they
+            assume at first about the shift and the class proportions of a sub-target.
         n_rounds: each member's rounds of alignment, LDA and label propagation.
         first_fraction: the fraction of each predicted class that the first round fits to.
         last_fraction: the fraction that the last round fits to.
@@ -46,7 +46,7 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
         label_weight: the total weight of one labelled target sample per class.
         probe_weight: the weight of the source's own LDA in each round's logits.
         text_weight: the weight of the class names' logits in each round.
-        balance: how far, from 0 to 1, the last member moves class proportions toward uniform.
+        balance: how far, from 0 to 1, the member "centered" moves class proportions toward uniform.
         fit_sharpness: how strongly a member that fits the source's class means better is
             preferred. 0 gives the plain mean.
         fallback_weight: the weight of Source-only in a sub-target, as a multiple of the members'
@@ -70,7 +70,7 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
 
     __metadata_request__fit: ClassVar = {"X_target": True, "y_target": True}
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **dict.fromkeys(("n_components", "n_members", "max_samples"), _COUNT),
+        **dict.fromkeys(("n_components", "max_samples"), _COUNT),
         **dict.fromkeys(("style_block", "n_rounds", "n_neighbors"), _NUMBER),
         **dict.fromkeys(("first_fraction", "last_fraction", "balance"), _FRACTION),
         **dict.fromkeys(("shrinkage", "probe_weight", "text_weight"), _WEIGHT),
@@ -79,6 +79,7 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
             name: [Interval(Real, 0, None, closed="neither")]
             for name in ("source_weight", "label_weight")
         },
+        "members": [tuple, list],
         "block_weights": ["array-like"],
         "n_sub_targets": [*_COUNT, StrOptions({"auto"})],
         "downweight_label_errors": ["boolean"],
@@ -92,14 +93,14 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
         block_weights: tuple[float, ...] = (1.0,),
         style_block: int = 0,
         n_sub_targets: int | str = "auto",
-        n_members: int = 2,
+        members: tuple[str, ...] = ("pooled", "aligned", "centered"),
         n_rounds: int = 5,
         first_fraction: float = 0.3,
         last_fraction: float = 0.9,
         n_neighbors: int = 7,
-        shrinkage: float = 0.2,
+        shrinkage: float = 0.15,
         source_weight: float = 0.35,
-        label_weight: float = 0.1,
+        label_weight: float = 0.2,
         probe_weight: float = 0.3,
         text_weight: float = 0.5,
         balance: float = 0.3,
@@ -113,7 +114,7 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
         self.block_weights = block_weights
         self.style_block = style_block
         self.n_sub_targets = n_sub_targets
-        self.n_members = n_members
+        self.members = members
         self.n_rounds = n_rounds
         self.first_fraction = first_fraction
         self.last_fraction = last_fraction
@@ -235,6 +236,8 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
                 f"block_weights={self.block_weights} must have a nonzero weight, and divide the "
                 f"{feature_count} features into blocks of equal width"
             )
+        if not self.members or not set(self.members) <= set(MEMBERS):
+            raise ValueError(f"members={self.members} must be one or more of {list(MEMBERS)}")
         if self.style_block >= len(weights):
             raise ValueError(f"style_block={self.style_block} must be below {len(weights)}")
         values = {field.name: getattr(self, field.name) for field in fields(Settings)}

@@ -26,8 +26,7 @@ from amean.estimator.sub_targets import SubTargets, discover_sub_targets
 from amean.estimator.text_prior import fit_text_prior
 from amean.estimator.transduction import Samples, Transduction, TransductionSettings
 
-_PROBABILITY_FLOOR = 1e-4
-_MIN_LABEL_RADIUS = 1e-5
+_MIN_RADIUS = 1e-5
 """Above the rounding error of a cosine similarity."""
 
 
@@ -120,16 +119,13 @@ def fit_predictor(
     labels = probabilities.argmax(1).where(target.labels < 0, target.labels)
     lda = transduction.fit_joint_lda(target_points, labels, torch.ones(len(labels)))
     anchors, probe = lda.transform(target_points), transduction.probe
-    aligned = probe.transform(transduction.align_target(probabilities))
+    aligned = probe.transform(transduction.align_target(probabilities, sub_targets))
     unknown = compute_unknown_statistics(probe.transform(points), weights, aligned, class_count)
     recognition = _compute_recognition_by_anchor(primary, target_primary, sub_targets.labels)
     if not is_adapted and target_size >= MIN_SAMPLE_COUNT:
         recognition[:target_size] = compute_recognition_statistics(
             primary, target_primary[:target_size]
         )
-    base_logits = lda.compute_logits(target_points)
-    base_logits += s.text_weight * text.compute_logits(target_primary)
-    corrections = (probabilities + _PROBABILITY_FLOOR).log() - base_logits
     state = {
         "mean": projection.mean,
         "components": projection.components @ lda.whitening,
@@ -141,7 +137,8 @@ def fit_predictor(
         "text_bias": text.bias,
         "text_weight": torch.tensor(float(s.text_weight)),
         "anchors": anchors,
-        "anchor_corrections": corrections,
+        "anchor_probabilities": probabilities,
+        "anchor_labels": F.one_hot(target.labels + 1, class_count + 1)[:, 1:].float(),
         "anchor_unknown_logits": apply_logistic_model("unknown", unknown, UNKNOWN_STATISTICS),
         "anchor_recognition": compute_recognition(
             apply_logistic_model("recognition", recognition, RECOGNITION_STATISTICS).amin(1)
@@ -149,7 +146,7 @@ def fit_predictor(
         "is_adapted": torch.tensor(is_adapted),
         "anchor_sub_targets": sub_targets.labels,
     }
-    state |= _describe_neighborhoods(anchors, target.labels, class_count)
+    state |= _describe_neighborhoods(anchors)
     return Fit(Predictor(state), label_errors, unknown, recognition)
 
 
@@ -161,17 +158,13 @@ def _compute_recognition_by_anchor(source: Tensor, target: Tensor, partition: Te
     return statistics
 
 
-def _describe_neighborhoods(anchors: Tensor, labels: Tensor, class_count: int) -> dict[str, Tensor]:
+def _describe_neighborhoods(anchors: Tensor) -> dict[str, Tensor]:
     """The buffers of `Predictor` that depend on the distances between anchors."""
     graph = KnnGraph(anchors, min(NEIGHBOR_COUNT, len(anchors) - 1))
-    density = graph.similarities.mean(1).nan_to_num()
+    density = graph.similarities.mean(1)
     deviations = density[graph.neighbor_indices].mean(1) - density
-    indices = (labels >= 0).nonzero()[:, 0] if (labels >= 0).any() else labels.new_zeros(1)
-    nearest = F.pad(graph.similarities, (0, 1))[indices, 0]
     return {
         "anchor_density": density,
-        "isolation_scale": deviations.square().mean().sqrt().nan_to_num(1.0).clamp_min(0.02),
-        "labeled_indices": indices,
-        "labeled_targets": F.one_hot(labels[indices] + 1, class_count + 1)[:, 1:].float(),
-        "labeled_radii": ((1 - nearest) / 4).clamp_min(_MIN_LABEL_RADIUS),
+        "isolation_scale": deviations.std().clamp_min(0.02),
+        "anchor_radii": ((1 - graph.similarities[:, 0]) / 4).clamp_min(_MIN_RADIUS),
     }

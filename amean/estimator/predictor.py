@@ -1,7 +1,8 @@
 """The fitted state of `BlendedTargetClassifier`, as a module that can be stored and exported.
 
-What was inferred from the whole target is stored on anchors, which are embedded target samples.
-A kernel interpolates it, so every score is a continuous function of one sample's features.
+The transduction's probabilities are stored on anchors, which are embedded target samples. They
+hold near their anchor, and give way to an LDA and a kernel mean elsewhere, so the probabilities are
+a continuous function of one sample's features.
 """
 
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from amean.estimator.text_prior import TextPrior
 
 NEIGHBOR_COUNT = 10
 _BANDWIDTH = 0.05
+_NEIGHBOR_WEIGHT = 0.4
 _ISOLATION_MARGIN = 2.0
 
 
@@ -67,20 +69,17 @@ class Predictor(nn.Module):
     is_adapted: Tensor
     """If False, the logits are Source-only's."""
     anchors: Tensor
-    anchor_corrections: Tensor
-    """(A, C) logits of the transduction, less those of the class means and the class names."""
+    anchor_probabilities: Tensor
+    anchor_labels: Tensor
+    """(A, C) the user's one-hot label, or zeros."""
+    anchor_radii: Tensor
+    """The cosine distance halfway to the nearest other anchor."""
     anchor_unknown_logits: Tensor
     anchor_recognition: Tensor
     anchor_sub_targets: Tensor
     anchor_density: Tensor
     """The mean similarity to the nearest other anchors."""
     isolation_scale: Tensor
-    labeled_indices: Tensor
-    """(L,) the labelled anchors, and the first anchor as a placeholder if there are none."""
-    labeled_targets: Tensor
-    """(L, C) one-hot labels. The placeholder's row is zero."""
-    labeled_radii: Tensor
-    """(L,) the cosine distance at which a label has no weight: halfway to the nearest anchor."""
 
     def __init__(self, state: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -97,24 +96,31 @@ class Predictor(nn.Module):
         is_new_class = self.source_only_class_means.abs().sum(1) == 0
         source_only_logits = source_only_logits.masked_fill(is_new_class, -2 / TEMPERATURE)
 
-        similarities = embeddings @ self.anchors.T
-        nearest, indices = similarities.topk(min(NEIGHBOR_COUNT + 1, self.anchors.shape[0]))
+        nearest, indices = (embeddings @ self.anchors.T).topk(
+            min(NEIGHBOR_COUNT + 1, self.anchors.shape[0])
+        )
         # A weight falls to 0 as its anchor leaves the nearest ones, so the result is continuous.
         kernel = ((nearest - nearest[:, :1]) / _BANDWIDTH).exp()
         weights = F.normalize(kernel - kernel[:, -1:] + 1e-9, p=1)
         isolation = (weights * self.anchor_density[indices]).sum(1) - nearest.mean(1)
-        distances = 1 - similarities[:, self.labeled_indices]
-        label_weights = (2 - 2 * distances / self.labeled_radii).clamp(0, 1) @ self.labeled_targets
-        logits = base_logits + (weights[:, :, None] * self.anchor_corrections[indices]).sum(1)
+        neighbor_mean = (weights[:, :, None] * self.anchor_probabilities[indices]).sum(1)
+        inferred = (1 - _NEIGHBOR_WEIGHT) * base_logits.softmax(
+            1
+        ) + _NEIGHBOR_WEIGHT * neighbor_mean
+        # It is 0 wherever another anchor can be the nearest.
+        first = indices[:, 0]
+        proximity = (2 - 2 * (1 - nearest[:, 0]) / self.anchor_radii[first]).clamp(0, 1)[:, None]
+        probabilities = (1 - proximity) * inferred + proximity * self.anchor_probabilities[first]
+        logits = (probabilities + 1e-6).log()
         return Scores(
             logits=torch.where(self.is_adapted, logits, source_only_logits),
             source_only_logits=source_only_logits,
             text_logits=text_logits,
-            label_weights=label_weights / label_weights.sum(1, keepdim=True).clamp_min(1),
+            label_weights=proximity * self.anchor_labels[first],
             unknown_logits=(weights * self.anchor_unknown_logits[indices]).sum(1)
             + (isolation / self.isolation_scale - _ISOLATION_MARGIN).relu(),
             recognition=(weights * self.anchor_recognition[indices]).sum(1),
-            sub_targets=self.anchor_sub_targets[indices[:, 0]],
+            sub_targets=self.anchor_sub_targets[first],
             embeddings=embeddings,
             residuals=embeddings - self.anchors[indices].mean(1),
         )

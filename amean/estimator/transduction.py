@@ -1,5 +1,6 @@
 """Label the target by alternating domain alignment, LDA and label propagation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,13 +16,17 @@ from amean.estimator.sub_targets import SubTargets
 _BALANCE_ITERATION_COUNT = 10
 _PROPAGATION_ITERATION_COUNT = 8
 _RESTART = 0.3
+_ATTENUATION = 0.5
+"""Classes are closer together in a target than in the source. At 1, merging them would fit best."""
+MEMBERS = {"pooled": (False, 0.5), "aligned": (True, 0.0), "centered": (True, 1.0)}
+"""Whether a member aligns each sub-target, and how much of its mean it removes at the start."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TransductionSettings:
     """The parameters of `BlendedTargetClassifier` that have these names."""
 
-    n_members: int
+    members: Sequence[str]
     n_rounds: int
     first_fraction: float
     last_fraction: float
@@ -55,10 +60,10 @@ def balance_logits(logits: Tensor, strength: float) -> Tensor:
 
 
 class Transduction:
-    """An ensemble whose members differ in how they explain a sub-target's mean.
+    """An ensemble whose members differ in how they explain a cluster's mean.
 
-    The mean differs from the source's through style and through class proportions. Member 0
-    starts from no style shift, and member 1 from equal class proportions.
+    It differs from the source's through style and through class proportions. `aligned` starts from
+    no style shift, `centered` from equal proportions, and `pooled` from one shift for all clusters.
     """
 
     def __init__(
@@ -83,9 +88,9 @@ class Transduction:
 
     def compute_probabilities(self) -> Tensor:
         """(N_t, C) mean of the members, each weighted by its local fit to the source's classes."""
-        count = self.settings.n_members
-        centerings = torch.linspace(0, 1, count).tolist()
-        self.members = torch.stack([self._run_member(centering) for centering in centerings])
+        self.members = torch.stack(
+            [self._run_member(*MEMBERS[name]) for name in self.settings.members]
+        )
         errors = torch.stack([self._compute_fit_error(member) for member in self.members])
         return ((-self.settings.fit_sharpness * errors).softmax(0) * self.members).sum(0)
 
@@ -101,41 +106,36 @@ class Transduction:
             s.shrinkage,
         )
 
-    def align_target(self, probabilities: Tensor) -> Tensor:
+    def align_target(self, probabilities: Tensor, sub_targets: SubTargets) -> Tensor:
         """Subtract from each sub-target its mean residual, mean_i sum_c p_ic (x_i - mu_c).
 
         Unlike the difference of the domain means, it is unbiased under label shift.
         """
         mass = (probabilities * self._in_source).sum(1, keepdim=True)
         residuals = mass * self.target.points - probabilities @ self._class_means
-        average = self.sub_targets.average
+        average = sub_targets.average
         return self.target.points - average(residuals) / average(mass).clamp_min(1e-6)
 
-    def _run_member(self, centering: float) -> Tensor:
-        s, points = self.settings, self.target.points
-        points = points - centering * self.sub_targets.average(points)
-        probe = self.probe
-        if len(self._known):
-            nothing = torch.zeros_like(self._is_labeled)
-            initial = self._clamp_labels(
-                (probe.compute_logits(points) + self._text_logits).softmax(1)
-            )
-            probe = self.fit_joint_lda(self.align_target(initial), initial.argmax(1), nothing)
-            points = self.align_target(initial)
-        probe_logits = probe.compute_logits(points)
-        prior = s.probe_weight * probe_logits + s.text_weight * self._text_logits
+    def _run_member(self, uses_sub_targets: bool, centering: float) -> Tensor:
+        s, points, sub_targets = self.settings, self.target.points, self.sub_targets
+        if not uses_sub_targets:
+            sub_targets = sub_targets._replace(partitions=0 * sub_targets.partitions[:1])
+        probe_logits = self.probe.compute_logits(points - centering * sub_targets.average(points))
         probabilities = self._clamp_labels((probe_logits + self._text_logits).softmax(1))
+        # The source says nothing against a class that only the target's labels have.
+        probe_logits = probe_logits.where(self._in_source, probe_logits.amax(1, keepdim=True))
+        prior = s.probe_weight * probe_logits + s.text_weight * self._text_logits
         sample_count = len(points) + len(self.source.points)
         neighbor_count = limit_neighbor_count(sample_count, self._class_count, s.n_neighbors)
         restart = torch.where(self._is_labeled, 1.0, _RESTART)[:, None]
-        partitions = self.sub_targets.partitions
+        partitions = sub_targets.partitions
         for index, fraction in enumerate(
             torch.linspace(s.first_fraction, s.last_fraction, s.n_rounds)
         ):
             confidence, labels = probabilities.max(1)
             groups = partitions[len(partitions) // 2] * self._class_count + labels
             is_selected = select_most_confident(confidence, groups, float(fraction))
-            points = self.align_target(probabilities)
+            points = self.align_target(probabilities, sub_targets)
             lda = self.fit_joint_lda(points, labels, is_selected)
             if index % 2 == 0:
                 graph = KnnGraph(lda.transform(points), min(neighbor_count, len(points) - 1))
@@ -153,7 +153,7 @@ class Transduction:
         It is measured in the source's whitened space, in units of the class means' variance.
         """
         means, whitening = self._class_means, self.probe.whitening
-        residuals = self.target.points - means[probabilities.argmax(1)]
+        residuals = self.target.points - _ATTENUATION * means[probabilities.argmax(1)]
         residuals = (residuals - self.sub_targets.average(residuals)) @ whitening
         scale = (means @ whitening).square().sum(1).mean().clamp_min(1e-12)
         return self.sub_targets.average(residuals.square().sum(1, keepdim=True)) / scale
