@@ -25,13 +25,13 @@ from tests.result_helpers import (
 )
 
 CLASSES = ["cat", "dog", "fox"]
-MEANS = np.random.default_rng(0).normal(size=(3, 24))
+MEANS = np.random.default_rng(0).normal(size=(3, 32))
 
 
 def make_embeddings(count, seed, shift=0.0):
     """A path names its true class."""
     rng, labels = np.random.default_rng(seed), np.arange(count) % 3
-    vectors = MEANS[labels] + rng.normal(shift, 0.7, (count, 24))
+    vectors = MEANS[labels] + rng.normal(shift, 0.7, (count, 32))
     paths = [f"site {i % 2}/{CLASSES[label]} {seed} {i}.png" for i, label in enumerate(labels)]
     return pd.DataFrame({"path": paths, "embedding": list(vectors.astype(np.float32))})
 
@@ -77,7 +77,7 @@ def test_issues_and_label_studio_tasks_are_written(out):
     assert (issues[0]["path"], issues[0]["issue"]) == ("site 0/cat 1 0.png", "wrong_label")
     duplicates = [(row["path"], row["related_path"]) for row in issues if row["related_path"]]
     assert duplicates == [("site 1/fox 2 299.png", "site 0/fox 2 2.png")]
-    assert "Source labels that are probably wrong" in (out / "report.html").read_text("utf-8")
+    assert "Source labels that may be wrong" in (out / "report.html").read_text("utf-8")
     assert set(read_paths(out / "review.csv")).isdisjoint(read_paths(out / "random_sample.csv"))
     assert not any("predictions" in task for task in read_json(out / "label_studio_sample.json"))
     tasks = read_json(out / "label_studio_review.json")[:4]

@@ -41,10 +41,10 @@ def find_threshold(
 ) -> float | None:
     """The lowest threshold above which the precision is `min_precision`, at 90% confidence.
 
-    Thresholds are tested from the top by exact binomial tests, until one fails. Only those at
-    which the test first tolerates another error are tested, since any between two of them is more
-    likely to fail, and accepts less, than the next. A large sample spends a fifth of the level on
-    a second sequence from its middle, which an early error cannot end. No choice reads a label.
+    Thresholds are tested from the top by exact binomial tests, until one fails. In the first
+    half of the sample, where one early error would end the sequence, only those at which the test
+    first tolerates another error are tested. A large sample spends a fifth of the level on a
+    second sequence from its middle. No choice reads a label.
 
     Args:
         confidence: (N,) of every image that may be accepted.
@@ -67,7 +67,10 @@ def find_threshold(
         steps = np.flatnonzero(np.diff(allowed, prepend=-1) > 0)
         early_step_count = int((2 * counts[steps] <= len(sample_rows)).sum())
         start = min(max_skipped_steps, max(early_step_count - 1, 0))
-        tested = np.r_[steps[start:], len(counts) - 1]
+        if not len(steps):
+            return -1
+        second_half = np.flatnonzero(2 * counts > len(sample_rows))
+        tested = np.union1d(steps[start:], second_half[second_half >= steps[start]])
         pass_count = int(np.cumprod(error_counts[tested] <= allowed[tested]).sum())
         return int(tested[pass_count - 1]) if pass_count else -1
 

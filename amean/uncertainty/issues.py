@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 WRONG_LABEL, NEAR_DUPLICATE = "wrong_label", "near_duplicate"
-MIN_WRONG_LABEL_SCORE = 0.5
+_PROBABLE_SCORE, _POSSIBLE_SCORE = 0.5, 0.05
 
 
 class ImageList(Protocol):
@@ -33,8 +33,12 @@ class Issue(NamedTuple):
 
 
 def list_wrong_labels(source: ImageList, scores: np.ndarray) -> list[Issue]:
-    """`scores` has a value per source image. The most probable come first."""
-    rows = np.argsort(-scores, kind="stable")[: (scores >= MIN_WRONG_LABEL_SCORE).sum()]
+    """`scores` has a value per source image. The most probable come first.
+
+    The scores assume few wrong labels, so each probable one admits one that is only possible.
+    """
+    count = min(2 * (scores >= _PROBABLE_SCORE).sum(), (scores >= _POSSIBLE_SCORE).sum())
+    rows = np.argsort(-scores, kind="stable")[:count]
     return [
         Issue(
             source.names[row],
