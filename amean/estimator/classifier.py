@@ -89,7 +89,7 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        n_components: int = 256,
+        n_components: int = 384,
         block_weights: tuple[float, ...] = (1.0,),
         style_block: int = 0,
         n_sub_targets: int | str = "auto",
@@ -98,7 +98,7 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
         first_fraction: float = 0.3,
         last_fraction: float = 0.9,
         n_neighbors: int = 7,
-        shrinkage: float = 0.15,
+        shrinkage: float = 0.1,
         source_weight: float = 0.35,
         label_weight: float = 0.2,
         probe_weight: float = 0.3,
@@ -250,11 +250,9 @@ class BlendedTargetClassifier(ClassifierMixin, BaseEstimator):
         if len(self.classes_) < 2:
             raise ValueError("y needs samples of at least 2 classes, but has only 1 class")
         if y_target is not None:
-            import pandas as pd
-
             check_consistent_length(X_target, y_target)
             values = column_or_1d(np.asarray(y_target, dtype=object))
-            if (is_labeled := ~pd.isna(values)).any():
+            if (is_labeled := np.array([v is not None and v == v for v in values])).any():
                 known = np.array(values[is_labeled].tolist())
                 if known.dtype.kind in "if" and -1 in known and -1 not in self.classes_:
                     raise ValueError("y_target has -1: mark unlabelled samples with None or NaN")

@@ -1,6 +1,6 @@
 """Fit a `Predictor` to the features of the source and the target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -49,13 +49,25 @@ class Fit(NamedTuple):
     """(A, 2, 2) by anchor: those of the whole target, and those of its sub-target."""
 
 
-def apply_logistic_model(name: str, statistics: Tensor, names: Sequence[str]) -> Tensor:
-    """The logits of the calibration's model `name`, whose inputs are the last dimension."""
-    coefficients = load_calibration()[name]
-    return (
-        statistics @ statistics.new_tensor([coefficients[n] for n in names])
-        + coefficients["intercept"]
-    )
+def apply_logistic_model(
+    coefficients: Mapping[str, float], statistics: Tensor, names: Sequence[str]
+) -> Tensor:
+    """The logits for `statistics`, whose last dimension follows `names`."""
+    weights = statistics.new_tensor([coefficients[name] for name in names])
+    return statistics @ weights + coefficients["intercept"]
+
+
+def calibrate_anchors(
+    unknown: Tensor, recognition: Tensor, calibration: Mapping[str, Mapping[str, float]]
+) -> dict[str, Tensor]:
+    """The buffers of `Predictor` that depend on fitted constants, from the statistics of `Fit`."""
+    logits = apply_logistic_model(calibration["recognition"], recognition, RECOGNITION_STATISTICS)
+    return {
+        "anchor_unknown_logits": apply_logistic_model(
+            calibration["unknown"], unknown, UNKNOWN_STATISTICS
+        ),
+        "anchor_recognition": compute_recognition(logits.amin(1)),
+    }
 
 
 def fit_predictor(
@@ -139,14 +151,11 @@ def fit_predictor(
         "anchors": anchors,
         "anchor_probabilities": probabilities,
         "anchor_labels": F.one_hot(target.labels + 1, class_count + 1)[:, 1:].float(),
-        "anchor_unknown_logits": apply_logistic_model("unknown", unknown, UNKNOWN_STATISTICS),
-        "anchor_recognition": compute_recognition(
-            apply_logistic_model("recognition", recognition, RECOGNITION_STATISTICS).amin(1)
-        ),
         "is_adapted": torch.tensor(is_adapted),
         "anchor_sub_targets": sub_targets.labels,
     }
     state |= _describe_neighborhoods(anchors)
+    state |= calibrate_anchors(unknown, recognition, load_calibration())
     return Fit(Predictor(state), label_errors, unknown, recognition)
 
 

@@ -88,7 +88,7 @@ def summarize_outputs(
     )
     has_label = ~is_unknown if spec and spec.reject_unknown else np.ones_like(is_unknown)
     is_calibrated = spec is not None and not (drift and drift.detected)
-    errors = load_calibration()[f"{metadata.calibration}_interval"] if is_calibrated else None
+    errors = load_calibration()["interval"] if is_calibrated else None
     partition = outputs.sub_targets.numpy()
     masks = {int(index): partition == index for index in np.unique(partition)}
     masks = masks if spec and spec.has_partition else {}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
+from amean.config.calibration import load_calibration
 from amean.config.settings import EMBEDDINGS
 from amean.estimator.fitting import Fit
 from amean.estimator.selection import select_per_class
@@ -203,7 +204,9 @@ class ModelFitter:
         )
         model.metadata = replace(model.metadata, uncertainty=uncertainty)
         model.predictor = fit.predictor
-        model.calibrator = Calibrator.from_calibration(model.metadata.calibration)
+        model.calibrator = Calibrator.from_calibration(
+            load_calibration()[model.metadata.calibration]
+        )
         notes = []
         if model.network is not None:
             model.calibrator.limit_to_source_accuracy(

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from amean.config.calibration import load_calibration
 from amean.estimator.predictor import Scores
 
 EVIDENCE_NAMES = ("network", "estimator", "source_only", "text", "unknown", "log_class_count")
@@ -45,8 +44,7 @@ class Calibrator(nn.Module):
             self.register_buffer(name, state[name])
 
     @classmethod
-    def from_calibration(cls, name: str) -> "Calibrator":
-        values = load_calibration()[name]
+    def from_calibration(cls, values: Mapping[str, float]) -> "Calibrator":
         coefficients = torch.tensor([values.get(key, 0.0) for key in EVIDENCE_NAMES])
         return cls({"coefficients": coefficients, "intercept": torch.tensor(values["intercept"])})
 
