@@ -37,7 +37,7 @@ from benchmarks.estimator_ablation import build_default_estimator
 
 VARIANTS = ("whole", *BLENDS, "unknown classes", "two classes", "outside embeddings", "new images")
 _FEATURE_DIM = ARCHITECTURE["embed_dim"]
-_MAX_VARIANT_SIZE, _UNRELATED_SIZE, _DIGIT_COUNT = 900, 60, 2000
+_MAX_VARIANT_SIZE, _UNRELATED_SIZE, _DIGIT_COUNT = 700, 60, 2000
 memory = Memory(get_cache_directory() / "benchmarks" / "calibration", verbose=0)
 
 

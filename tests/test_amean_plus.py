@@ -56,13 +56,13 @@ def test_groups_are_numbered_without_gaps_up_to_k(count, k, alike):
     assert found.max() < (k or 12)
 
 
-@pytest.mark.parametrize("method", ["amean", "amean_plus"])
-def test_k_auto_counts_the_backgrounds(method):
-    task, _, domain_labels = make_bars_task(frozen=True, target_size=192)
+@pytest.mark.parametrize(("method", "backbone"), [("amean", FROZEN), ("amean_plus", QUICKNET)])
+def test_k_auto_counts_the_backgrounds(method, backbone):
+    task, _, domain_labels = make_bars_task(frozen=backbone is FROZEN, target_size=192)
     alone, config = (
         select_target(task, domain_labels == 1),
         # AMEAN clusters after its source phase, which must be long enough to fit the classes.
-        make_short_config(method, FROZEN, steps=160 if method == "amean" else 4, k="auto"),
+        make_short_config(method, backbone, steps=160 if method == "amean" else 4, k="auto"),
     )
     assert adjusted_rand_score(domain_labels, train(task, config, CPU).partition) == 1
     assert not train(alone, config, CPU).partition.any()
@@ -118,11 +118,3 @@ def test_only_the_sub_target_that_collapses_reverts_to_its_first_labels(guard):
     assert {name for name, times in method.get_metrics().items() if times} == (
         {collapsed_key} if guard else set()
     )
-
-
-def test_images_beyond_the_pool_get_the_sub_target_of_their_nearest_neighbor(monkeypatch):
-    monkeypatch.setattr("amean.pseudo_labels.frozen_labeler._MAX_POOL_SIZE", 96)
-    task, _, domain_labels = make_bars_task(frozen=True, target_size=192)
-    partition = train(task, make_short_config("amean_plus", FROZEN, k=2), CPU).partition
-    assert len(partition) == 192
-    assert adjusted_rand_score(domain_labels, partition) > 0.2  # the pool alone gives 0.25

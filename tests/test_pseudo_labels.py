@@ -1,23 +1,21 @@
 import numpy as np
 import pytest
 import torch
-from amean.pseudo_labels.knn_graph import KnnGraph
-from amean.pseudo_labels.lda import fit_lda
-from amean.pseudo_labels.text_prior import fit_text_prior
-from amean.pseudo_labels.transduction import LabeledFeatures, Transduction, balance_logits
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors
 from torch.nn import functional as F
 
 from amean.data.sampling import WeightedSampler
+from amean.estimator.knn_graph import KnnGraph
+from amean.estimator.selection import select_most_confident
 from amean.pseudo_labels.collapse import (
     compute_label_perplexity,
     has_collapsed,
     select_reference_indices,
 )
 from amean.pseudo_labels.overlap import compute_class_overlap, compute_partial_label_targets
-from amean.pseudo_labels.selection import Selector, sample_per_group, select_most_confident
+from amean.pseudo_labels.selection import Selector, sample_per_group
 
 GROUPS = st.lists(st.integers(0, 4), min_size=1, max_size=40).map(torch.tensor)
 
@@ -105,62 +103,6 @@ def test_partial_label_targets_maximize_the_likelihood_of_the_overlapping_classe
         *(torch.autograd.grad(loss, logits) for loss in (actual, likelihood))
     )
     assert torch.equal(compute_partial_label_targets(logits, own), own)
-
-
-def test_lda_whitens_the_shrunk_within_class_covariance():
-    labels = torch.arange(300) % 3
-    points = F.one_hot(labels, 8) + torch.randn(300, 8) @ torch.randn(8, 8)
-    lda = fit_lda(points, labels, torch.full([300], 1 / 300), 3)
-    covariance = sum(points[labels == c].T.cov(correction=0) for c in range(3)) / 3
-    covariance += 0.15 * covariance.trace() / 8 * torch.eye(8)
-    whitened = lda.whitening.T @ covariance @ lda.whitening
-    torch.testing.assert_close(whitened, torch.eye(8), atol=1e-4, rtol=0)
-
-
-def make_features(labels, shift=0.0, noise=0.25):
-    means = torch.randn(12, 32, generator=torch.Generator().manual_seed(0))
-    return 2 + means[labels] + shift * means[-1] + noise * torch.randn(len(labels), 32)
-
-
-def run_transduction(labels, target, class_embeddings=None):
-    features = make_features(labels)
-    labeled = LabeledFeatures(features=features, labels=labels, is_target=labels < 0)
-    transduction = Transduction(labeled, target, class_embeddings)
-    transduction.refine([0.3, 0.6, 0.9], torch.zeros(len(target), dtype=torch.long), 7)
-    return transduction
-
-
-def test_transduction_is_robust_to_a_domain_shift_with_a_dominant_class():
-    true_labels = torch.tensor([0] * 120 + [1, 2, 3, 4] * 20)
-    result = run_transduction(torch.arange(150) % 5, make_features(true_labels, shift=1.0))
-    assert (result.probabilities.argmax(1) == true_labels).float().mean() > 0.98
-
-
-def test_samples_of_an_unknown_class_are_excluded_from_the_fit():
-    true_labels = torch.arange(240) % 8
-    result = run_transduction(torch.arange(210) % 7, make_features(true_labels))
-    assert torch.equal(result.is_known, true_labels < 7)
-
-
-def test_class_names_count_as_far_as_they_classify_the_source():
-    labels = torch.arange(100) % 5
-    features = make_features(labels) - 2
-    embeddings = F.normalize(make_features(torch.arange(5), noise=0) - 2)
-    assert fit_text_prior(embeddings, features, labels, 5).weight == pytest.approx(1)
-    assert fit_text_prior(embeddings.roll(1, 0), features, labels, 5).weight == 0
-    torch.manual_seed(1)
-    misleading = run_transduction(labels, features + 2, embeddings.roll(1, 0))
-    torch.manual_seed(1)
-    assert torch.equal(
-        misleading.probabilities, run_transduction(labels, features + 2).probabilities
-    )
-
-
-def test_balancing_reaches_its_fixed_point():
-    logits = torch.randn(200, 4) + torch.tensor([2.0, 0, 0, -1])
-    balanced = balance_logits(logits, 0.3)
-    expected = -0.3 / 0.7 * (4 * balanced.softmax(1).mean(0)).log()
-    torch.testing.assert_close((balanced - logits)[0], expected, atol=0.01, rtol=0)
 
 
 def test_merged_classes_are_a_collapse_and_dropped_low_confidence_labels_are_not():

@@ -131,7 +131,7 @@ def fit_predictor(
     labels = probabilities.argmax(1).where(target.labels < 0, target.labels)
     lda = transduction.fit_joint_lda(target_points, labels, torch.ones(len(labels)))
     anchors, probe = lda.transform(target_points), transduction.probe
-    aligned = probe.transform(transduction.align_target(probabilities, sub_targets))
+    aligned = probe.transform(transduction.align_domains(probabilities))
     unknown = compute_unknown_statistics(probe.transform(points), weights, aligned, class_count)
     recognition = _compute_recognition_by_anchor(primary, target_primary, sub_targets.labels)
     if not is_adapted and target_size >= MIN_SAMPLE_COUNT:

@@ -8,18 +8,20 @@ _NOISE_RATE = 0.05
 """The prior probability of a wrong label."""
 
 
+def compute_leave_one_out_scores(points: Tensor, targets: Tensor, ridge: float) -> Tensor:
+    """Ridge regression's predictions (f_i - h_i y_i) / (1 - h_i), for the leverages h_i."""
+    solved = torch.linalg.solve(points.T @ points + ridge * torch.eye(points.shape[1]), points.T).T
+    leverage = (solved * points).sum(1, keepdim=True)
+    return torch.as_tensor((solved @ (points.T @ targets) - leverage * targets) / (1 - leverage))
+
+
 def estimate_label_errors(points: Tensor, labels: Tensor, shrinkage: float) -> Tensor:
     """(N,) posterior probabilities, if a wrong label is any other class with equal probability.
 
-    Ridge regression on one-hot labels has the leave-one-out prediction (f_i - h_i y_i) / (1 - h_i)
-    for the leverage h_i. The softmax temperature maximizes the likelihood of the labels.
+    The temperature of the leave-one-out scores maximizes the likelihood of the labels.
     """
-    points, one_hot = F.normalize(points), F.one_hot(labels).float()
-    sample_count, dimension = points.shape
-    ridge = max(shrinkage * sample_count / dimension, 1.0)
-    solved = torch.linalg.solve(points.T @ points + ridge * torch.eye(dimension), points.T).T
-    leverage = (solved * points).sum(1, keepdim=True)
-    scores = (solved @ (points.T @ one_hot) - leverage * one_hot) / (1 - leverage)
+    one_hot, ridge = F.one_hot(labels).float(), max(shrinkage * len(points) / points.shape[1], 1.0)
+    scores = compute_leave_one_out_scores(F.normalize(points), one_hot, ridge)
     agreement = torch.stack(
         [
             (scale * scores).softmax(1).gather(1, labels[:, None])[:, 0]

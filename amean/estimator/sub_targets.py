@@ -29,6 +29,10 @@ class SubTargets(NamedTuple):
     labels: Tensor
     """(N,) the partition that is reported, with IDs in decreasing order of size."""
 
+    def merge(self) -> "SubTargets":
+        """The whole target as one cluster."""
+        return SubTargets(0 * self.partitions[:1], 0 * self.labels)
+
     def average(self, values: Tensor) -> Tensor:
         """(N, D) means of `values` over each sample's cluster, averaged over the partitions."""
         membership = torch.cat([F.one_hot(ids).float() for ids in self.partitions], 1)

@@ -16,6 +16,7 @@ from amean.estimator.sub_targets import SubTargets
 _BALANCE_ITERATION_COUNT = 10
 _PROPAGATION_ITERATION_COUNT = 8
 _RESTART = 0.3
+_VARIETY_EXPONENT = 4
 _ATTENUATION = 0.5
 """Classes are closer together in a target than in the source. At 1, merging them would fit best."""
 MEMBERS = {"pooled": (False, 0.5), "aligned": (True, 0.0), "centered": (True, 1.0)}
@@ -116,10 +117,24 @@ class Transduction:
         average = sub_targets.average
         return self.target.points - average(residuals) / average(mass).clamp_min(1e-6)
 
+    def align_domains(self, probabilities: Tensor) -> Tensor:
+        """Align a cluster by itself only as far as it has the target's variety of labels.
+
+        A cluster with few labels may be an unknown class, which its own alignment would hide.
+        """
+        votes = F.one_hot(probabilities.argmax(1), self._class_count).float()
+        local, overall = (
+            torch.special.entr(shares).sum(1, keepdim=True).exp()
+            for shares in (self.sub_targets.average(votes), votes.mean(0, keepdim=True))
+        )
+        pooled = self.align_target(probabilities, self.sub_targets.merge())
+        aligned = self.align_target(probabilities, self.sub_targets)
+        return pooled.lerp(aligned, (local / overall).clamp(max=1) ** _VARIETY_EXPONENT)
+
     def _run_member(self, uses_sub_targets: bool, centering: float) -> Tensor:
         s, points, sub_targets = self.settings, self.target.points, self.sub_targets
         if not uses_sub_targets:
-            sub_targets = sub_targets._replace(partitions=0 * sub_targets.partitions[:1])
+            sub_targets = sub_targets.merge()
         probe_logits = self.probe.compute_logits(points - centering * sub_targets.average(points))
         probabilities = self._clamp_labels((probe_logits + self._text_logits).softmax(1))
         # The source says nothing against a class that only the target's labels have.
