@@ -28,7 +28,7 @@ def run_job(job: tuple[Path, str], device: str, advance: Callable[[int], None]) 
     (data_dir, task), rows = job, []
     with TemporaryDirectory() as temporary_directory:
         source, target = Path(temporary_directory, "source"), Path(temporary_directory, "target")
-        labeled_sets = {**TASKS, **REDUCED_TASKS}[task](data_dir)
+        labeled_sets = (TASKS | REDUCED_TASKS)[task](data_dir)
         for directory, images in zip((source, target), labeled_sets, strict=True):
             for index, (image, label) in enumerate(images):
                 (directory / label).mkdir(parents=True, exist_ok=True)

@@ -195,7 +195,7 @@ TASKS: dict[str, Callable[[Path], LabeledTask]] = {
     "letters at 96": partial(_upsample_task, build_letters_task),
     "letters, ten of each": partial(_subsample_task, build_letters_task, 26, 10),
 }
-REDUCED_TASKS = {
+REDUCED_TASKS: dict[str, Callable[[Path], LabeledTask]] = {
     f"{name}, reduced": partial(_reduce_task, TASKS[name])
     for name in ("digits at 96, from MNIST-M", "clothes, from plain", "digits, from MNIST")
 }
