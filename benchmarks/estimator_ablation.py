@@ -2,8 +2,9 @@
 
     python -m benchmarks.estimator_ablation DATA_DIR [NAME ...]
 
-It appends a row per classifier and task to `reports/estimator.csv`, and skips the rows that the file
-has. The default also runs on the harder blends, and with other seeds.
+It appends a row per classifier and task to `reports/estimator.csv`, and skips the rows that it
+has. The default also runs on the harder blends, and with other seeds. The ablations leave out
+Office-31, the largest set.
 """
 
 import sys
@@ -26,6 +27,7 @@ from amean.training.run_config import build_run_config
 from benchmarks.adapt_accuracy import append_row, read_finished
 from benchmarks.adapt_tasks import (
     BLENDS,
+    PHOTOGRAPH_SETS,
     Samples,
     embed_classes,
     iterate_tasks,
@@ -112,7 +114,7 @@ ALTERNATIVES: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarra
 
 
 def measure_task(name: str, source: Samples, target: Samples) -> dict[str, float]:
-    """Alternatives get the unit-length final features. Their `source_only` is their own accuracy."""
+    """Alternatives get the unit-length final features, and are their own `source_only`."""
     if name in ABLATIONS:
         return score_labels(*run_estimator(source, target, **ABLATIONS[name]), target)
     X, X_target = (normalize(np.array(s.images)[:, :_FEATURE_DIM]) for s in (source, target))
@@ -130,8 +132,9 @@ def main() -> None:
     key = ["classifier", "variant", "data", "source"]
     finished = read_finished(FILE, key)
     for name in names or [*ABLATIONS, "zero-shot", *ALTERNATIVES]:
+        is_ablation = name in ABLATIONS and not name.startswith(("default", "seed"))
         for variant in ("whole", *BLENDS) if name in _ALSO_ON_BLENDS else ("whole",):
-            for data, source_name in iterate_tasks():
+            for data, source_name in iterate_tasks(PHOTOGRAPH_SETS[is_ablation:]):
                 if (row := (name, variant, data, source_name)) not in finished:
                     task = split_task(load_features(Path(data_dir), data), source_name, variant)
                     append_row(FILE, dict(zip(key, row, strict=True)) | measure_task(name, *task))

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from benchmarks.tables import REPORTS
-from benchmarks.tables.trust_accuracy import DATA_NAMES, format_numbers
+from benchmarks.tables._formatting import DATA_NAMES, format_numbers
 
 
 def build_table() -> pd.DataFrame:

@@ -1,13 +1,11 @@
-"""The cost of adapt beside the backbone, by image count."""
+"""The cost of the commands beside the backbone."""
 
 import pandas as pd
 
 from benchmarks.tables import REPORTS
-from benchmarks.tables.trust_accuracy import format_numbers
+from benchmarks.tables._formatting import format_numbers
 
 
 def build_table() -> pd.DataFrame:
     table = pd.read_csv(REPORTS / "scale.csv")
-    return format_numbers(
-        table.set_axis(["Images", "CPU seconds", "Peak memory, GB", "ms per image"], axis=1)
-    )
+    return format_numbers(table.set_axis(["Command", "Seconds", "Peak memory, GB"], axis=1))
