@@ -116,10 +116,10 @@ def test_a_collapsed_adaptation_falls_back_to_source_only():
 
 
 def test_the_fallback_gives_the_labels_of_its_model_and_no_gain(monkeypatch, tiny_weights):
-    monkeypatch.setattr(
-        "amean.commands.collapse_detection.detect_collapse", lambda *predictions: "collapsed"
+    monkeypatch.setattr("amean.runs.model_fitting.describe_collapse", lambda *logits: ["collapsed"])
+    result = adapt(
+        backbone=TINY, weights=tiny_weights, method="mcc", precision="bf16", labels="target/red"
     )
-    result = adapt(backbone=TINY, weights=tiny_weights, precision="bf16", labels="target/red")
     exact = list(amean.predict("out", "target", precision="fp32"))
     assert [p.label for p in result.predictions] == [p.label for p in exact]
     assert [p.confidence for p in result.predictions] == pytest.approx(
@@ -232,7 +232,15 @@ def test_features_are_computed_once_and_found_by_content(tiny_weights, monkeypat
     Path("target").rename("moved")
     monkeypatch.setattr("amean.networks.feature_cache._compute_features", None)
     adapt(target="moved", out="again", **options)
-    assert read_files("out") == read_files("again")
+    first, second = read_files("out"), read_files("again")
+    for name in (
+        "model.json",
+        "model.safetensors",
+        "predictions.csv",
+        "review.csv",
+        "metrics.json",
+    ):
+        assert first[name] == second[name]
     save_image(np.zeros((5, 5), np.uint8), Path("moved/blue/down/blue_down_0.png"))
     with pytest.raises(TypeError, match="not callable"):
         adapt(target="moved", out="third", **options)

@@ -1,6 +1,7 @@
 """Build a `Model` from stored weights. Only JSON and safetensors are read."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -78,9 +79,10 @@ def _load_encoder(directory: Path, metadata: ModelMetadata) -> nn.Module:
     assert spec is not None
     build_encoder = partial(build_frozen_encoder, backbone, inner_blocks=spec.inner_blocks)
     if not (directory / BACKBONE_FILE).is_file():
-        if compute_weights_fingerprint(backbone) != spec.weights_fingerprint:
-            raise DataError(f"the model in {directory} is incomplete: it has no {BACKBONE_FILE}")
-        return build_encoder()
+        with suppress(DataError):  # the backbone has no published weights, or they are out of reach
+            if compute_weights_fingerprint(backbone) == spec.weights_fingerprint:
+                return build_encoder()
+        raise DataError(f"the model in {directory} is incomplete: it has no {BACKBONE_FILE}")
     encoder = build_encoder(with_weights=False)
     try:
         encoder.load_state_dict(load_weights(directory / BACKBONE_FILE, metadata.backbone_sha256))
