@@ -11,6 +11,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from amean.config.calibration import UNKNOWN_THRESHOLD
 from amean.estimator.fitting import apply_logistic_model, calibrate_anchors
 from amean.estimator.open_set import UNKNOWN_STATISTICS
 from amean.estimator.predictor import Scores
-from amean.estimator.recognition import RECOGNITION_STATISTICS
+from amean.estimator.recognition import RECOGNITION_LEVELS, RECOGNITION_STATISTICS
 from amean.uncertainty.accuracy import estimate_accuracy, is_recognized
 from amean.uncertainty.confidence import EVIDENCE_NAMES, Calibrator, compute_evidence
 from benchmarks.adapt_accuracy import get_digit_model_directory
@@ -36,11 +37,12 @@ from benchmarks.calibration_tasks import (
     UnrelatedPair,
     fit_digits,
     fit_photographs,
-    iterate_unrelated_pairs,
+    list_unrelated_pairs,
 )
 
 FILE = Path("amean/config/calibration.json")
 _BIN_COUNT, _ROWS_PER_TASK = 15, 200
+_MIN_OPEN_SET_ACCURACY = 0.85
 _TAIL = 0.04
 """The fraction of tasks beyond each end of the interval."""
 _EVIDENCE = {
@@ -53,44 +55,56 @@ Rows = tuple[str, Tensor, Tensor]
 """A task's data set, inputs and outcomes."""
 
 
-def fit_logistic_model(
-    tasks: Sequence[Rows], names: Sequence[str], **options: object
-) -> Coefficients:
+def fit_logistic_model(tasks: Sequence[Rows], names: Sequence[str]) -> Coefficients:
     """Every data set has the same weight, and so has every task within one."""
     task_counts, parts = Counter(data for data, *_ in tasks), []
     for data, inputs, outcomes in tasks:
         rows = np.random.default_rng(0).permutation(len(inputs))[:_ROWS_PER_TASK]
         weights = np.full(len(rows), 1000 / len(rows) / task_counts[data])
         parts.append((inputs.numpy()[rows], outcomes.numpy()[rows], weights))
-    model = LogisticRegression(max_iter=1000, **options).fit(
-        *map(np.concatenate, zip(*parts, strict=True))
-    )
+    model = LogisticRegression(max_iter=1000).fit(*map(np.concatenate, zip(*parts, strict=True)))
     values = np.r_[model.intercept_, model.coef_[0]].astype(float).round(3).tolist()
     return dict(zip(["intercept", *names], values, strict=True))
 
 
-def fit_anchor_models(outcomes: Sequence[Outcome], pairs: Sequence[UnrelatedPair]) -> Calibration:
-    unknown, recognition = [], []
-    for outcome in outcomes:
-        fit, is_unknown = outcome.fit, outcome.labels < 0
-        if outcome.variant in ("whole", "unknown classes") and outcome.data != "digits":
-            embeddings = fit.predictor(outcome.activations.features).embeddings
-            anchor_indices = (embeddings @ fit.predictor.anchors.T).argmax(1)
-            unknown.append((outcome.data, fit.unknown_statistics[anchor_indices], is_unknown))
-        if not is_unknown.any():
-            statistics = fit.recognition_statistics.flatten(0, 1)
-            recognition.append((outcome.data, statistics, torch.ones(len(statistics))))
-    recognition += [(f"not {p.data}", p.statistics[None], torch.zeros(1)) for p in pairs]
-    return {
-        "unknown": fit_logistic_model(unknown, UNKNOWN_STATISTICS),
-        "recognition": fit_logistic_model(recognition, RECOGNITION_STATISTICS),
-    }
+def fit_unknown_model(outcomes: Sequence[Outcome]) -> Coefficients:
+    """Tasks whose known classes are confused are left out: nothing separates unknown ones there."""
+    tasks = []
+    for data, _, variant, fit, activations, labels in outcomes:
+        if variant in ("whole", "unknown classes") and get_kind(data) == "frozen":
+            scores = fit.predictor(activations.features)
+            if (scores.logits.argmax(1) == labels)[
+                labels >= 0
+            ].float().mean() > _MIN_OPEN_SET_ACCURACY:
+                anchor_indices = (scores.embeddings @ fit.predictor.anchors.T).argmax(1)
+                tasks.append((data, fit.unknown_statistics[anchor_indices], labels < 0))
+    return fit_logistic_model(tasks, UNKNOWN_STATISTICS)
+
+
+def fit_recognition_models(
+    outcomes: Sequence[Outcome], pairs: Sequence[UnrelatedPair]
+) -> Calibration:
+    calibration = {}
+    for kind, (index, level) in product(_EVIDENCE, enumerate(RECOGNITION_LEVELS)):
+        tasks = [
+            (f"not {p.data}", p.statistics[None], torch.zeros(1))
+            for p in pairs
+            if get_kind(p.data) == kind
+        ]
+        for outcome in outcomes:
+            if get_kind(outcome.data) == kind and outcome.labels.min() >= 0:
+                statistics = outcome.fit.recognition_statistics[:, index].unique(dim=0)
+                tasks.append((outcome.data, statistics, torch.ones(len(statistics))))
+        calibration[f"{kind}_{level}"] = fit_logistic_model(tasks, RECOGNITION_STATISTICS)
+    return calibration
 
 
 def compute_scores(outcome: Outcome, calibration: Calibration) -> tuple[Tensor, Scores]:
     """The logits that decide the labels, and the estimator's scores under `calibration`."""
     fit, (features, logits, source_only_logits) = outcome.fit, outcome.activations
-    buffers = calibrate_anchors(fit.unknown_statistics, fit.recognition_statistics, calibration)
+    buffers = calibrate_anchors(
+        fit.unknown_statistics, fit.recognition_statistics, calibration, get_kind(outcome.data)
+    )
     fit.predictor.load_state_dict(buffers, strict=False)
     scores = fit.predictor(features)
     if not logits.numel():
@@ -99,11 +113,11 @@ def compute_scores(outcome: Outcome, calibration: Calibration) -> tuple[Tensor, 
 
 
 def fit_calibration(outcomes: Sequence[Outcome], pairs: Sequence[UnrelatedPair]) -> Calibration:
-    calibration = fit_anchor_models(outcomes, pairs)
+    calibration = {"unknown": fit_unknown_model(outcomes)} | fit_recognition_models(outcomes, pairs)
     tasks: dict[str, list[Rows]] = {kind: [] for kind in _EVIDENCE}
     for outcome in outcomes:
         logits, scores = compute_scores(outcome, calibration)
-        kind = get_kind(outcome)
+        kind = get_kind(outcome.data)
         evidence = compute_evidence(logits, scores)[
             :, [*map(EVIDENCE_NAMES.index, _EVIDENCE[kind])]
         ]
@@ -123,8 +137,8 @@ def fit_calibration(outcomes: Sequence[Outcome], pairs: Sequence[UnrelatedPair])
     return calibration | {"interval": {"lower": lower, "upper": -upper}}
 
 
-def get_kind(outcome: Outcome) -> str:
-    return "trained" if outcome.data == "digits" else "frozen"
+def get_kind(data: str) -> str:
+    return "trained" if data == "digits" else "frozen"
 
 
 def compute_calibration_error(confidence: np.ndarray, is_correct: np.ndarray) -> float:
@@ -139,7 +153,7 @@ def compute_auroc(is_positive: np.ndarray, scores: np.ndarray) -> float:
 
 def score_outcome(outcome: Outcome, calibration: Calibration) -> dict[str, object]:
     logits, scores = compute_scores(outcome, calibration)
-    confidence, labels = Calibrator.from_calibration(calibration[get_kind(outcome)])(
+    confidence, labels = Calibrator.from_calibration(calibration[get_kind(outcome.data)])(
         logits, scores
     ).max(1)
     is_correct, is_unknown = (labels == outcome.labels).numpy(), (outcome.labels < 0).numpy()
@@ -168,7 +182,7 @@ def main() -> None:
         for task in iterate_tasks()
         for variant in VARIANTS
     ]
-    pairs = list(iterate_unrelated_pairs(data_dir))
+    pairs = list_unrelated_pairs(data_dir)
     digit_sources = [
         s for s in DOMAINS["digits"] if (get_digit_model_directory(s) / "model.json").exists()
     ]
@@ -191,7 +205,9 @@ def main() -> None:
         rows += [score_outcome(o, calibration) for o in outcomes if name in (o.data, o.source)]
         for pair in scored_pairs:
             score = apply_logistic_model(
-                calibration["recognition"], pair.statistics, RECOGNITION_STATISTICS
+                calibration[f"{get_kind(pair.data)}_target"],
+                pair.statistics,
+                RECOGNITION_STATISTICS,
             )
             pair_rows.append((*pair[:3], bool(score >= 0)))
     pd.DataFrame(rows).to_csv("reports/calibration.csv", index=False, float_format="%.3f")

@@ -153,7 +153,12 @@ def fit_digits(data_dir: Path, source_name: str) -> tuple[Outcome, list[Unrelate
     ), pairs
 
 
-def iterate_unrelated_pairs(data_dir: Path) -> Iterator[UnrelatedPair]:
+@memory.cache  # type: ignore[untyped-decorator]
+def list_unrelated_pairs(data_dir: Path) -> list[UnrelatedPair]:
+    return list(_iterate_unrelated_pairs(data_dir))
+
+
+def _iterate_unrelated_pairs(data_dir: Path) -> Iterator[UnrelatedPair]:
     """Every source with two, three and all of its classes, against every other set and noise."""
     noise = compute_features(list(draw_noise(160)))
     for seed, (data, source_name) in enumerate(iterate_tasks()):

@@ -18,6 +18,7 @@ from amean.estimator.predictor import NEIGHBOR_COUNT, Predictor
 from amean.estimator.projection import fit_projection
 from amean.estimator.recognition import (
     MIN_SAMPLE_COUNT,
+    RECOGNITION_LEVELS,
     RECOGNITION_STATISTICS,
     compute_recognition,
     compute_recognition_statistics,
@@ -58,15 +59,26 @@ def apply_logistic_model(
 
 
 def calibrate_anchors(
-    unknown: Tensor, recognition: Tensor, calibration: Mapping[str, Mapping[str, float]]
+    unknown: Tensor,
+    recognition: Tensor,
+    calibration: Mapping[str, Mapping[str, float]],
+    kind: str = "frozen",
 ) -> dict[str, Tensor]:
-    """The buffers of `Predictor` that depend on fitted constants, from the statistics of `Fit`."""
-    logits = apply_logistic_model(calibration["recognition"], recognition, RECOGNITION_STATISTICS)
+    """The buffers of `Predictor` that depend on fitted constants, from the statistics of `Fit`.
+
+    `kind` is "frozen" for an encoder's features, and "trained" for a network's.
+    """
+    logits = torch.stack(
+        [
+            apply_logistic_model(calibration[f"{kind}_{level}"], statistics, RECOGNITION_STATISTICS)
+            for level, statistics in zip(RECOGNITION_LEVELS, recognition.unbind(1), strict=True)
+        ]
+    )
     return {
         "anchor_unknown_logits": apply_logistic_model(
             calibration["unknown"], unknown, UNKNOWN_STATISTICS
         ),
-        "anchor_recognition": compute_recognition(logits.amin(1)),
+        "anchor_recognition": compute_recognition(logits.amin(0)),
     }
 
 

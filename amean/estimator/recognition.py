@@ -5,6 +5,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 RECOGNITION_STATISTICS = ("distance", "covariance_alignment")
+RECOGNITION_LEVELS = ("target", "sub_target")
+"""Each has its own coefficients: a sub-target may have few classes, and so a low alignment."""
 _MAX_SAMPLE_COUNT = 1000
 MIN_SAMPLE_COUNT = 8
 

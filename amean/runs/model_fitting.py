@@ -11,7 +11,7 @@ import torch
 
 from amean.config.calibration import load_calibration
 from amean.config.settings import EMBEDDINGS
-from amean.estimator.fitting import Fit
+from amean.estimator.fitting import Fit, calibrate_anchors
 from amean.estimator.selection import select_per_class
 from amean.hardware import Hardware
 from amean.inference.metadata import UncertaintySpec, build_model_metadata
@@ -203,10 +203,13 @@ class ModelFitter:
             has_baseline=model.baseline is not None, has_partition=has_partition
         )
         model.metadata = replace(model.metadata, uncertainty=uncertainty)
-        model.predictor = fit.predictor
-        model.calibrator = Calibrator.from_calibration(
-            load_calibration()[model.metadata.calibration]
+        calibration, kind = load_calibration(), model.metadata.calibration
+        buffers = calibrate_anchors(
+            fit.unknown_statistics, fit.recognition_statistics, calibration, kind
         )
+        fit.predictor.load_state_dict(buffers, strict=False)
+        model.predictor = fit.predictor
+        model.calibrator = Calibrator.from_calibration(calibration[kind])
         notes = []
         if model.network is not None:
             model.calibrator.limit_to_source_accuracy(
