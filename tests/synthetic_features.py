@@ -15,3 +15,10 @@ def draw_blend(seed=2):
     labels, domains = np.arange(300) % 5, np.arange(300) % 3
     shifts = 1.1 * MEANS[:3] + 0.7 * MEANS[9:]
     return draw_features(labels, shifts[domains], seed), labels, domains
+
+
+def embed_features(features, subspace=0):
+    """Rotate into 384 dimensions. Sets in different subspaces are unrelated, as fields are."""
+    rng = np.random.default_rng(subspace)
+    basis, offset = rng.normal(size=(features.shape[1], 384)), 5 * rng.normal(size=384)
+    return (features @ basis + offset).astype(np.float32)

@@ -24,7 +24,7 @@ from amean.estimator.transduction import balance_logits
 from amean.training.estimation import build_estimator
 from amean.training.run_config import build_run_config
 from tests.helpers import FROZEN, REPOSITORY
-from tests.synthetic_features import MEANS, draw_blend, draw_features
+from tests.synthetic_features import MEANS, draw_blend, draw_features, embed_features
 
 LABELS = np.arange(200) % 5
 SOURCE = draw_features(LABELS, seed=1)
@@ -137,8 +137,10 @@ def test_flipped_source_labels_get_the_highest_scores():
 
 
 def test_an_unrelated_target_is_unknown(fitted):
-    noise = np.random.default_rng(0).normal(size=(60, SOURCE.shape[1])) + 5
-    assert BlendedTargetClassifier().fit(SOURCE, LABELS, noise).unknown_scores_.min() > 0.7
+    classifier = BlendedTargetClassifier().fit(
+        embed_features(SOURCE), LABELS, embed_features(TARGET, 1)
+    )
+    assert classifier.unknown_scores_.min() > 0.7
     assert np.mean(fitted.unknown_scores_ > 0.7) < 0.02
 
 

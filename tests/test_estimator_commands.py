@@ -16,7 +16,7 @@ from amean.errors import DataError
 from amean.training.loop import train
 from amean.training.run_config import build_run_config
 from tests.helpers import CPU, FROZEN, TINY
-from tests.synthetic_features import draw_blend, draw_features
+from tests.synthetic_features import draw_blend, draw_features, embed_features
 
 LABELS = np.arange(200) % 5
 SOURCE = draw_features(LABELS, seed=1)
@@ -68,8 +68,9 @@ def test_a_model_of_embeddings_keeps_training_labels_in_every_interface(domains)
 
 
 def test_an_unrelated_target_is_not_vouched_for():
-    noise = pd.DataFrame({"embedding": list(np.random.default_rng(0).normal(5, 1, (60, 48)))})
-    result = amean.adapt(SOURCE_TABLE, noise, "model", reject_unknown=True, track=False)
+    source = SOURCE_TABLE.assign(embedding=list(embed_features(SOURCE)))
+    target = pd.DataFrame({"embedding": list(embed_features(TARGET, 1))})
+    result = amean.adapt(source, target, "model", reject_unknown=True, track=False)
     assert not result.summary.is_recognized
     assert json.loads(Path("model/metrics.json").read_text())["estimated_accuracy_low"] == 0
     assert all(p.label == "" and p.confidence < 0.3 for p in result.predictions)

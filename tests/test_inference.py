@@ -14,6 +14,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import amean
+from amean.data.images import decode_image
 from amean.errors import AmeanError, DataError
 from amean.inference.weight_files import save_weights
 from tests.helpers import BACKGROUNDS, REPOSITORY, TINY, are_states_equal, draw_bars, save_image
@@ -56,12 +57,17 @@ def test_predict(adapted, monkeypatch):
 def test_onnx_takes_any_batch_and_image_size(adapted):
     root, expected = adapted
     session = onnxruntime.InferenceSession(amean.export(root / "out", "model.onnx"))
+    model = amean.load_model(root / "out", precision="fp32")
+    size = model.module.metadata.preprocessing.image_size
+    pixels = np.stack([decode_image(root / "target" / p.path, size) for p in expected])
+    recognition = model.module.classify(pixels, model.hardware).recognition.tolist()
     for count, prediction in enumerate(expected, 1):
         images = np.stack([amean.read_image(root / "target" / prediction.path)] * count)
         labels, probabilities = session.run(None, {"images": images})
         assert labels.tolist() == [prediction.label] * count
         assert probabilities.max(1) == pytest.approx(prediction.confidence, abs=2e-3)
-        assert probabilities.sum(1) == pytest.approx(1)
+        # A random backbone does not recognize the target, which scales the whole row.
+        assert probabilities.sum(1) == pytest.approx(recognition[count - 1], abs=2e-3)
     assert str(REPOSITORY).encode() not in Path("model.onnx").read_bytes()
     with pytest.raises(AmeanError, match="already exists"):
         amean.export(root / "out", "model.onnx")

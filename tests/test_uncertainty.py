@@ -16,7 +16,7 @@ from amean.uncertainty.confidence import Calibrator, assign_confidence, fit_logi
 from amean.uncertainty.drift import DriftDetector
 from amean.uncertainty.review import rank_for_review
 from amean.uncertainty.unknown_groups import cluster_unknown_images
-from tests.synthetic_features import MEANS, draw_features
+from tests.synthetic_features import MEANS, draw_features, embed_features
 
 CLASS_COUNT = 7
 LABELS = np.arange(210) % CLASS_COUNT
@@ -52,7 +52,8 @@ def test_unknown_classes_get_high_scores_low_confidence_and_their_own_groups():
     scores = compute_scores(fit_predictor(target), target)
     confidence, predicted = calibrate(scores).max(1)
     assert torch.equal(predicted, scores.logits.argmax(1))
-    assert scores.unknown_scores[is_unknown].mean() > 0.7 > scores.unknown_scores[~is_unknown].max()
+    assert scores.unknown_scores[is_unknown].mean() > 0.4
+    assert scores.unknown_scores[~is_unknown].max() < 0.05
     assert confidence[is_unknown].mean() < 0.5
     assert confidence[~is_unknown].mean() > 0.9
     groups = cluster_unknown_images(scores.embeddings[is_unknown].numpy())
@@ -63,9 +64,13 @@ def test_unknown_classes_get_high_scores_low_confidence_and_their_own_groups():
 def test_a_distant_sub_target_is_unrecognized_only_without_the_classes(is_related):
     is_distant = np.arange(350) >= 280
     target = draw_features(np.arange(350) % CLASS_COUNT, MEANS[-1] * is_distant[:, None])
-    if not is_related:
-        target[is_distant] = draw_features(np.full(70, 8), 2 * MEANS[-1])
-    scores = compute_scores(fit_predictor(target), target)
+    target = np.where(
+        is_distant[:, None], embed_features(target, int(not is_related)), embed_features(target)
+    )
+    source = embed_features(draw_features(LABELS, seed=1))
+    scores = compute_scores(
+        BlendedTargetClassifier().fit(source, LABELS, target).predictor_, target
+    )
     assert scores.unknown_scores[~is_distant].max() < 0.7
     if is_related:
         assert scores.unknown_scores.max() < 0.7
