@@ -27,7 +27,7 @@ from amean.training.callbacks import ProgressCallback
 from amean.training.estimation import build_estimator
 from amean.training.run_config import RunConfig, build_baseline_config
 from amean.uncertainty.confidence import Calibrator
-from amean.uncertainty.outputs import Outputs, concatenate_outputs
+from amean.uncertainty.outputs import Outputs
 
 if TYPE_CHECKING:
     from amean.runs.run_logger import RunLogger
@@ -98,7 +98,13 @@ class ModelFitter:
             )
             return outputs.drop_details(keep_embeddings=True)
 
-        return concatenate_outputs([*map(classify_chunk, _iterate_chunks(indices, "Predicting"))])
+        # Filled in place, since concatenation would hold a large target's embeddings twice.
+        template = classify_chunk(indices[:1])
+        outputs = Outputs(*(v.new_empty(len(indices), *v.shape[1:]) for v in template))
+        for rows in _iterate_chunks(np.arange(len(indices)), "Predicting"):
+            for column, values in zip(outputs, classify_chunk(indices[rows]), strict=True):
+                column[rows[0] : rows[-1] + 1] = values
+        return outputs
 
     def _fit_networks(self, directory: Path, logger: "RunLogger | None") -> FittedModel:
         """Train the method and Source-only, which replaces a method that has collapsed."""
