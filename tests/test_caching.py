@@ -70,7 +70,7 @@ def project(domains, monkeypatch):
 
 
 def test_an_edit_retrains_the_runs_that_import_it(project):
-    shared = ("pipeline/runner", "data/store", "config/settings", "inference/model")
+    shared = ("pipeline/runner", "data/store", "config/settings", "inference/metadata")
     cases = dict.fromkeys(shared, ALL_TRAINING)
     cases |= {"losses/vat": {"amean"}, "methods/revgrad": {"btda-revgrad"}}
     for module, expected in cases.items():
