@@ -170,8 +170,12 @@ def predict(
     elif overwrite:
         skipped_file.unlink(missing_ok=True)
     print(stream.summary.as_text())
+    values = stream.summary.to_json()
+    if stream.has_threshold:
+        values["accepted_images"] = stream.accepted_count
+        print(f"Accepted {stream.accepted_count:,} of {stream.summary.image_count:,} images")
     if metrics:
-        write_json(metrics, stream.summary.to_json())
+        write_json(metrics, values)
     print("Wrote " + " and ".join(str(file) for file in files.values() if file))
     if fail_on_drift and (drift := stream.summary.drift) and drift.detected:
         raise typer.Exit(DRIFT_EXIT_STATUS)

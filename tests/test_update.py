@@ -112,6 +112,7 @@ def test_a_certificate_reaches_predict_and_ends_with_drift_or_a_refit(out):
         )
         assert result.exit_code == exit_code
         assert read_json(f"{name}.json")["drift"]["detected"] == bool(shift)
+        assert (read_json(f"{name}.json")["accepted_images"] == 0) == bool(shift)
         assert ("has drifted" in Path(f"{name}.html").read_text("utf-8")) == bool(shift)
         assert any(row["accepted"] == "true" for row in read_csv(f"{name}.csv")) != bool(shift)
 
@@ -152,7 +153,8 @@ def test_labels_accumulate_and_are_corrected_as_the_target_grows(out):
     assert read_csv("same/predictions.csv") == before
     amean.update(out, out=out, train_labels={first: "owl", second: "dog"}, new_classes=["owl"])
     assert read_paths(out / "random_sample.csv") == sample
-    result = amean.update(out, make_embeddings(90, 3), out="grown", train_labels={second: "cat"})
+    correction = pd.DataFrame({"path": [second], "label": ["cat"]})
+    result = amean.update(out, make_embeddings(90, 3), out="grown", train_labels=correction)
     labels = {p.path: p.label for p in result.predictions}
     assert (len(labels), labels[first], labels[second]) == (390, "owl", "cat")
     grown_sample = read_paths("grown/random_sample.csv")

@@ -139,6 +139,7 @@ class PredictionStream(Iterator[Prediction]):
         self._summary: Summary | None = None
         self._predictions = self._generate_predictions()
         self.has_threshold = model.metadata.acceptance_threshold is not None
+        self.accepted_count = 0
         if self.has_threshold:
             self._predictions = self._withhold_acceptance(self._predictions)
 
@@ -149,8 +150,10 @@ class PredictionStream(Iterator[Prediction]):
     def _withhold_acceptance(self, predictions: Iterator[Prediction]) -> Iterator[Prediction]:
         """Wait for the whole batch, since nothing is accepted after drift."""
         buffered, drift = list(predictions), self._summary and self._summary.drift
-        for prediction in buffered:
-            yield prediction._replace(accepted=False) if drift and drift.detected else prediction
+        if drift and drift.detected:
+            buffered = [prediction._replace(accepted=False) for prediction in buffered]
+        self.accepted_count = sum(bool(prediction.accepted) for prediction in buffered)
+        yield from buffered
 
     def __next__(self) -> Prediction:
         return next(self._predictions)

@@ -75,7 +75,7 @@ def index_labels_by_row(labels: dict[bytes, str], digests: np.ndarray) -> dict[i
     return {row: labels[digests[row]] for row in rows.tolist()}
 
 
-_RECORD_TYPES = {
+_RECORD_TYPES: dict[str, Any] = {
     record_type.__name__: record_type
     for record_type in (
         AccuracyEstimate, Batch, Certificate, DecodedListing, EmbeddingSpec, GroupScore, Issue,

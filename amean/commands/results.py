@@ -88,10 +88,11 @@ def write_results(
             return None
         decoder = preprocessing.decoder_version, preprocessing.value_ranges
         with suppress(UnreadableImageError):
-            # A stored path may lead to another image by now, which must not be labelled instead.
-            pixels = previous and decode_image(image_source, preprocessing.image_size, *decoder)
-            if pixels is None or compute_pixel_digest(pixels).encode() == state.digests[index]:
-                return decode_image(image_source, size, *decoder)
+            if previous:  # a stored path may lead to another image by now
+                pixels = decode_image(image_source, preprocessing.image_size, *decoder)
+                if compute_pixel_digest(pixels).encode() != state.digests[index]:
+                    return None
+            return decode_image(image_source, size, *decoder)
         return None
 
     cache_file = (

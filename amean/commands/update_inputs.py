@@ -61,14 +61,15 @@ def merge_inputs(
 
     stored_labels = {image.digest: image for image in train}
     merged_labels, classes = dict(stored_labels), set(state.batch.classes)
-    for label_list in [] if labels is None else wrap_in_list(labels):
+    label_lists = [] if labels is None else wrap_in_list(labels)
+    for label_list in label_lists:
         images, list_notes = _read_labels(
             label_list, state, old_images, new_images, classes, new_classes, decode_images
         )
         notes += list_notes
         classes |= {image.label for image in images}
         merged_labels |= {image.digest: image for image in images}
-    if labels:
+    if label_lists:
         added_count = len(merged_labels) - len(stored_labels)
         corrected_count = sum(merged_labels[d].label != i.label for d, i in stored_labels.items())
         notes.append(f"Training labels: {added_count:,} new, {corrected_count:,} corrected")

@@ -51,8 +51,8 @@ def describe_accuracy(summary: Summary) -> tuple[str, Literal["good", "uncertain
     if not summary.is_recognized:
         text = "Do not use these labels: the images may not have the source's classes at all."
         return text, "poor"
-    low, high = estimate.estimated_accuracy_low, estimate.estimated_accuracy_high
-    bounds = f"{math.floor(low)} to {math.ceil(high)}%"
+    low = math.floor(estimate.estimated_accuracy_low)
+    bounds = f"{low} to {math.ceil(estimate.estimated_accuracy_high)}%"
     if estimate.is_reliable:
         return f"Probably {bounds} of the labels are right, but none was checked.", "uncertain"
     text = f"Do not rely on these labels yet: anything from {bounds} of them may be right."

@@ -59,7 +59,8 @@ def find_threshold(
     )
     # Of the thresholds that select the same sample rows, the lowest accepts most.
     is_lowest = np.diff(counts, append=len(sample_rows) + 1) > 0
-    candidates, counts, error_counts = (a[is_lowest] for a in (candidates, counts, error_counts))
+    candidates = candidates[is_lowest]
+    counts, error_counts = counts[is_lowest], error_counts[is_lowest]
 
     def run_sequence(level: float, max_skipped_steps: int) -> int:
         """The index of the last candidate that passes, or -1."""

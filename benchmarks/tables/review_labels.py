@@ -1,15 +1,18 @@
-"""Accuracy on the unlabelled remainder, before and after training on target labels."""
+"""Accuracy before and after two rounds of review, and the lowest gain from any correct labels."""
 
 import pandas as pd
 
 from benchmarks.tables import REPORTS
-from benchmarks.tables._formatting import DATA_NAMES, format_numbers
+from benchmarks.tables._review import summarize_sets
 
 
 def build_table() -> pd.DataFrame:
-    runs = pd.read_csv(REPORTS / "review_labels.csv")
-    key = {"data": "Data", "selection": "Selection", "per_class": "Labels per class"}
-    columns = {"Runs": ("draw", "size"), "Before": ("before", "mean"), "After": ("after", "mean")}
-    table = runs.groupby(list(key)).agg(**columns).reset_index().replace({"data": DATA_NAMES})
-    table["Errors removed, %"] = 100 * (table.After - table.Before) / (100 - table.Before)
-    return format_numbers(table.rename(columns=key))
+    columns = {
+        "Before": ("before", "mean"),
+        "Two labels per class, reviewed": ("reviewed", "mean"),
+        "Margin sampling, four per class": ("margin", "mean"),
+        "Lowest gain: reviewed": ("review_gain", "min"),
+        "random": ("random_gain", "min"),
+        "one class": ("one_class_gain", "min"),
+    }
+    return summarize_sets(pd.read_csv(REPORTS / "review_labels.csv"), columns)
