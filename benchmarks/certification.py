@@ -2,7 +2,8 @@
 
     python -m benchmarks.certification DATA_DIR
 
-It writes `reports/certification.csv`. Labels are the benchmarks' own.
+It appends to `reports/certification.csv`, and skips the tasks that the file has.
+Labels are the benchmarks' own.
 """
 
 import sys
@@ -16,9 +17,11 @@ from amean.evaluation.sample import compute_wilson_interval
 from amean.exits import report_errors
 from amean.inference.scoring import list_categories
 from amean.uncertainty.acceptance import SIGNIFICANCE_LEVEL, compute_allowed_errors, find_threshold
+from benchmarks.adapt_accuracy import append_row, read_finished
 from benchmarks.adapt_tasks import iterate_tasks
 from benchmarks.review_fits import TaskFit, fit_unlabeled_task
 
+FILE = Path("reports/certification.csv")
 DRAW_COUNT, LABEL_COUNT, MIN_PRECISION = 1000, 200, 0.95
 
 
@@ -76,12 +79,10 @@ def simulate_samples(task: TaskFit) -> dict[str, float]:
 
 
 def write_report(data_dir: Path) -> None:
-    rows = [
-        {"data": data, "source": source}
-        | simulate_samples(fit_unlabeled_task(data_dir, data, source)[2])
-        for data, source in iterate_tasks()
-    ]
-    pd.DataFrame(rows).to_csv("reports/certification.csv", index=False, float_format="%.2f")
+    for data, source in iterate_tasks():
+        if (data, source) not in read_finished(FILE, ["data", "source"]):
+            task = fit_unlabeled_task(data_dir, data, source)[2]
+            append_row(FILE, {"data": data, "source": source} | simulate_samples(task))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -83,12 +84,19 @@ class SampleScore:
 
 def compute_wilson_interval(proportion: float, count: float) -> tuple[float, float]:
     """The 95% interval in percent. `count` may be an effective sample size."""
+    trial_count = max(round(count), 1)
+    low, high = _compute_count_interval(round(proportion * trial_count), trial_count)
+    return 100 * min(low, proportion), 100 * max(high, proportion)
+
+
+@lru_cache(maxsize=4096)
+def _compute_count_interval(success_count: int, trial_count: int) -> tuple[float, float]:
     from scipy.stats import binomtest
 
-    trial_count = max(round(count), 1)
-    test = binomtest(round(proportion * trial_count), trial_count)
+    # The interval does not depend on `p`. At the observed value, no p-value is searched for.
+    test = binomtest(success_count, trial_count, p=success_count / trial_count)
     low, high = test.proportion_ci(method="wilson")
-    return 100 * min(float(low), proportion), 100 * max(float(high), proportion)
+    return float(low), float(high)
 
 
 def score_sample(
