@@ -52,7 +52,8 @@ class Samples(NamedTuple):
 def load_images(data_dir: Path, data: str) -> Samples:
     """All domains of a data set."""
     images: list[ImageSource] = []
-    labels, domains = [], []
+    labels: list[str] = []
+    domains: list[str] = []
     digits = read_digits(data_dir) if data == "digits" else {}
     for name in DOMAINS[data]:
         if digits:

@@ -111,7 +111,7 @@ def fit_photographs(data_dir: Path, data: str, source_name: str, variant: str) -
         variant,
         fit,
         Activations(features, features[:, :0], features[:, :0]),
-        labels[is_scored],
+        labels[torch.from_numpy(is_scored)],
     )
 
 

@@ -11,6 +11,4 @@ UNKNOWN_THRESHOLD = 0.7
 @cache
 def load_calibration() -> dict[str, dict[str, float]]:
     """The coefficients of each model, by name of its input."""
-    calibration: dict[str, dict[str, float]]
-    calibration = json.loads((files(__package__) / "calibration.json").read_bytes())
-    return calibration
+    return dict(json.loads((files(__package__) / "calibration.json").read_bytes()))

@@ -24,4 +24,5 @@ def select_per_class(labels: np.ndarray, max_count: int) -> np.ndarray:
         return np.arange(len(labels))
     order = np.argsort(labels, kind="stable")
     ranks = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return np.sort(order[ranks < max(_MIN_SAMPLES_PER_CLASS, max_count // len(np.unique(labels)))])
+    share = max(_MIN_SAMPLES_PER_CLASS, max_count // len(np.unique(labels)))
+    return np.asarray(np.sort(order[ranks < share]))

@@ -1,6 +1,6 @@
 """Fit a user's model: the estimator, the networks that its method trains, and the calibration."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -151,7 +151,8 @@ class ModelFitter:
         network: Classifier | None = None,
         baseline: Classifier | None = None,
     ) -> Model:
-        spec, load_encoder = self._feature_spec, None
+        spec = self._feature_spec
+        load_encoder: Callable[[], torch.nn.Module] | None = None
         if self._previous_model:
             load_encoder = self._previous_model.load_encoder
         elif spec and config.backbone != EMBEDDINGS:
