@@ -97,7 +97,7 @@ def test_the_order_of_rows_has_no_effect(fitted, seed):
 def test_target_labels_hold_add_classes_and_do_not_reach_source_only(fitted):
     y_target = np.full(len(TARGET) + 1, None)
     y_target[[0, 1, -1]] = TRUTH[0] + 1, 9, 3
-    target = np.r_[TARGET, TARGET[:1] + 1e-2]
+    target = np.r_[TARGET, TARGET[:1] + 1e-4]
     classifier = BlendedTargetClassifier().fit(SOURCE, LABELS, target, y_target)
     assert classifier.classes_.tolist() == [0, 1, 2, 3, 4, 9]
     assert classifier.predict(target[[0, 1, -1]]).tolist() == [TRUTH[0] + 1, 9, 3]

@@ -13,9 +13,10 @@ from amean import cli
 from amean.commands.class_descriptions import load_class_descriptions
 from amean.commands.inputs import list_inputs, list_target_labels
 from amean.commands.request import resolve_request
-from amean.data.listing import list_images
+from amean.data.listing import Listing, list_images
 from amean.errors import ConfigError, DataError
 from amean.tuning.results import StudyResult
+from tests.helpers import CPU
 
 CLASSES = ["0.50", "1-2", "1.5", "cat", "dog", "farmland"]
 
@@ -77,7 +78,7 @@ def test_file_options_accumulate_and_an_equal_value_may_be_repeated(monkeypatch)
         raise SystemExit
 
     monkeypatch.setitem(vars(amean), "adapt", record_options)
-    monkeypatch.setattr(cli, "_prepare_process", lambda command: None)
+    monkeypatch.setattr(cli, "prepare_process", lambda command: None)
     options = ("--train-labels", "--labels", "--class-descriptions", "--source", "--new-class")
     arguments = " ".join(f"{option} a {option} b --seed 1" for option in options)
     CliRunner().invoke(cli.app, f"adapt s t --out o {arguments}")
@@ -91,11 +92,11 @@ def test_a_study_of_another_method_supplies_its_training_settings(monkeypatch):
     monkeypatch.setattr("amean.tuning.results.load_study_result", lambda name: result)
     options = dict.fromkeys(("backbone", "frozen", "weights", "k", "has_descriptions"))
     options |= {"study": "study", "method": "amean_plus", "seed": 0, "steps": 5}
-    request = resolve_request([], settings={}, **options)
+    request = resolve_request(Listing([], [], []), CPU, settings={}, **options)
     config = request.build_config(request.backbone, {})
     assert (config.method, config.train.lr) == ("amean_plus", 0.003)
     with pytest.raises(ConfigError, match=r"--steps 5 conflicts with --set train\.steps=6"):
-        resolve_request([], settings={"train.steps": 6}, **options)
+        resolve_request(Listing([], [], []), CPU, settings={"train.steps": 6}, **options)
 
 
 def test_paths_that_name_different_images_in_two_directories_are_ambiguous(monkeypatch):

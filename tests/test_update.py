@@ -176,9 +176,7 @@ def test_page_labels_survive_a_moved_target_without_the_source(domains, tiny_wei
         save_image(draw_blocks(), Path(f"target/=a {index}.png"))
     shutil.copytree(domains / "black", "source")
     weights = shutil.copy(tiny_weights, "weights.safetensors")
-    review = amean.adapt(
-        "source", "target", "out", backbone=TINY, weights=weights, track=False
-    ).review
+    amean.adapt("source", "target", "out", backbone=TINY, weights=weights, track=False)
     with launch_browser() as browser, open_context(browser) as context:
         page = open_page(context, Path("out/report.html"))
         press_keys(page, "2", "/")
@@ -186,6 +184,7 @@ def test_page_labels_survive_a_moved_target_without_the_source(domains, tiny_wei
         advance_clock(page)
         page.click("#review-add")
         save_labels(page, "review.csv")
+        first, second = (row["path"].removeprefix("./") for row in read_csv("review.csv")[:2])
 
         shutil.rmtree("source")
         Path(weights).unlink()
@@ -193,8 +192,8 @@ def test_page_labels_survive_a_moved_target_without_the_source(domains, tiny_wei
         assert "have moved" in amean.update("out", out="out", train_labels="review.csv").notes[1]
         save_image(draw_blocks(), Path("moved/new.png"))
         labels = {p.path: p.label for p in amean.update("out", "moved", out="out").predictions}
-        assert (len(labels), labels[review[0].path]) == (25, "both")
-        assert labels[review[1].path] == '=new "class"'
+        assert (len(labels), labels[first]) == (25, "both")
+        assert labels[second] == '=new "class"'
         assert {p.path: p.label for p in amean.predict("out", "moved")} == labels
 
         page = open_page(context, Path("out/report.html"))

@@ -27,8 +27,8 @@ from amean.estimator.sub_targets import SubTargets, discover_sub_targets
 from amean.estimator.text_prior import fit_text_prior
 from amean.estimator.transduction import Samples, Transduction, TransductionSettings
 
-_MIN_RADIUS = 1e-5
-"""Above the rounding error of a cosine similarity."""
+_MIN_RADIUS = 1e-9
+"""Above the rounding error of an embedding, as a cosine distance."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,9 +183,10 @@ def _describe_neighborhoods(anchors: Tensor) -> dict[str, Tensor]:
     """The buffers of `Predictor` that depend on the distances between anchors."""
     graph = KnnGraph(anchors, min(NEIGHBOR_COUNT, len(anchors) - 1))
     density = graph.similarities.mean(1)
+    distances = [(anchors - anchors[rows]).square().sum(1) / 2 for rows in graph.neighbor_indices.T]
     deviations = density[graph.neighbor_indices].mean(1) - density
     return {
         "anchor_density": density,
         "isolation_scale": deviations.std().clamp_min(0.02),
-        "anchor_radii": ((1 - graph.similarities[:, 0]) / 4).clamp_min(_MIN_RADIUS),
+        "anchor_radii": (torch.stack(distances).amin(0) / 4).clamp_min(_MIN_RADIUS),
     }

@@ -107,9 +107,12 @@ class Predictor(nn.Module):
         inferred = (1 - _NEIGHBOR_WEIGHT) * base_logits.softmax(
             1
         ) + _NEIGHBOR_WEIGHT * neighbor_mean
+        # Differences resolve anchors whose cosine similarity rounds to 1.
+        differences = embeddings[:, None] - self.anchors[indices]
+        distance, rank = (differences.square().sum(2) / 2).min(1, keepdim=True)
+        first = indices.gather(1, rank)[:, 0]
         # It is 0 wherever another anchor can be the nearest.
-        first = indices[:, 0]
-        proximity = (2 - 2 * (1 - nearest[:, 0]) / self.anchor_radii[first]).clamp(0, 1)[:, None]
+        proximity = (2 - 2 * distance / self.anchor_radii[first][:, None]).clamp(0, 1)
         probabilities = (1 - proximity) * inferred + proximity * self.anchor_probabilities[first]
         logits = (probabilities + 1e-6).log()
         return Scores(
@@ -122,5 +125,5 @@ class Predictor(nn.Module):
             recognition=(weights * self.anchor_recognition[indices]).sum(1),
             sub_targets=self.anchor_sub_targets[first],
             embeddings=embeddings,
-            residuals=embeddings - self.anchors[indices].mean(1),
+            residuals=differences.mean(1),
         )
