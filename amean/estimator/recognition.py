@@ -34,5 +34,5 @@ def _estimate_squared_covariance_norm(centered: Tensor) -> Tensor:
 
 
 def compute_recognition(logits: Tensor) -> Tensor:
-    """The sigmoid's tangent at 0, clamped, so that a clearly recognized target gets exactly 1."""
-    return (0.5 + logits / 4).clamp(0.01, 1)
+    """0.5 at the decision boundary. The ramp is steep, so that a recognized set gets exactly 1."""
+    return (0.5 + 2 * logits).clamp(0.01, 1)
