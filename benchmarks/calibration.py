@@ -158,7 +158,9 @@ def score_outcome(outcome: Outcome, calibration: Calibration) -> dict[str, objec
     ).max(1)
     is_correct, is_unknown = (labels == outcome.labels).numpy(), (outcome.labels < 0).numpy()
     recognized = is_recognized(scores.recognition.numpy())
-    estimate = estimate_accuracy(confidence.numpy(), calibration["interval"], recognized=recognized)
+    estimate = estimate_accuracy(
+        confidence.numpy(), calibration["interval"], recognition=float(scores.recognition.mean())
+    )
     is_rejected = pd.Series(100 * (scores.unknown_scores.numpy() >= UNKNOWN_THRESHOLD))
     return {
         **dict(zip(("data", "source", "variant"), outcome, strict=False)),

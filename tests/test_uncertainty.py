@@ -106,7 +106,8 @@ def test_the_interval_contains_the_estimate_and_narrows_with_more_images(confide
 def test_the_interval_reaches_100_for_a_confident_sample_and_0_if_unrecognized():
     confidence = np.full(100, 0.95)
     assert estimate_accuracy(confidence, ERRORS).estimated_accuracy_high == 100
-    assert estimate_accuracy(confidence, ERRORS, recognized=False).estimated_accuracy_low == 0
+    unrecognized = estimate_accuracy(0.01 * confidence, ERRORS, recognition=0.01)
+    assert (unrecognized.estimated_accuracy_low, unrecognized.estimated_accuracy_high) == (0, 100)
 
 
 @given(st.integers(0, 40), st.integers(1, 40))

@@ -94,8 +94,8 @@ def summarize_outputs(
     masks = masks if spec and spec.has_partition else {}
 
     def estimate_subset(mask: np.ndarray) -> AccuracyEstimate:
-        recognized = is_recognized(recognition[mask])
-        return estimate_accuracy(confidence[mask & has_label], errors, recognized=recognized)
+        mean = float(recognition[mask].mean())
+        return estimate_accuracy(confidence[mask & has_label], errors, recognition=mean)
 
     return Summary(
         image_count=len(confidence),

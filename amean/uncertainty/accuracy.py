@@ -9,6 +9,7 @@ import numpy as np
 MAX_RELIABLE_WIDTH = 25.0
 """In points. A wider interval says little, and the user is asked to label a sample."""
 _NORMAL_QUANTILE = 1.645
+_MIN_RECOGNITION = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,17 +31,18 @@ class AccuracyEstimate:
 
 def is_recognized(recognition: np.ndarray) -> bool:
     """Whether most of the images are in sub-targets that have the source's classes."""
-    return not len(recognition) or bool(recognition.mean() >= 0.5)
+    return not len(recognition) or bool(recognition.mean() >= _MIN_RECOGNITION)
 
 
 def estimate_accuracy(
-    confidence: np.ndarray, errors: Mapping[str, float] | None, *, recognized: bool = True
+    confidence: np.ndarray, errors: Mapping[str, float] | None, *, recognition: float = 1.0
 ) -> AccuracyEstimate:
     """The mean confidence m, and the interval sigmoid(logit(m) -+ e), widened by sampling error.
 
     Args:
         errors: `lower` and `upper`, the calibration's error e between tasks. None gives 0 to 100.
-        recognized: if False, the interval reaches 0.
+        recognition: the images' mean. Unrecognized ones may all be right, which raises the upper
+            end. Under 0.5, the interval reaches 0.
     """
     if not (count := len(confidence)):
         return AccuracyEstimate(0.0, 0.0, 100.0)
@@ -51,6 +53,6 @@ def estimate_accuracy(
         margin = _NORMAL_QUANTILE * math.sqrt(bound * (1 - bound) / count) + 0.5 / count
         return min(max(bound + sign * margin, 0.0), 1.0)
 
-    low = compute_bound(-1, errors["lower"]) if errors and recognized else 0.0
-    high = compute_bound(1, errors["upper"]) if errors else 1.0
+    low = compute_bound(-1, errors["lower"]) if errors and recognition >= _MIN_RECOGNITION else 0.0
+    high = min(compute_bound(1, errors["upper"]) + 1 - recognition, 1.0) if errors else 1.0
     return AccuracyEstimate(*(round(100 * value, 2) for value in (mean, low, high)))
